@@ -1,0 +1,24 @@
+"""Restore hyperspectral images in PyTorch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hsirestore import datasets, degrade, io, losses, metrics, models, plot  # noqa: F401
+    from hsirestore.restore import denoise, tiled, upscale
+
+__version__ = "0.1.0"
+__all__ = ["datasets", "degrade", "denoise", "io", "losses", "metrics", "models", "tiled", "upscale"]
+
+
+def __getattr__(name: str) -> Any:
+    # Names load on first use, so that `hsirestore --help` does not wait for torch.
+    if name in ("denoise", "tiled", "upscale"):
+        return getattr(import_module("hsirestore.restore"), name)
+    if name in __all__ or name == "plot":  # plot needs an extra, so `import *` leaves it out
+        return import_module(f"hsirestore.{name}")
+    raise AttributeError(f"module 'hsirestore' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

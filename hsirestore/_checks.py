@@ -1,0 +1,53 @@
+"""Checks on options. Each error names the argument, what was expected and what came."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def check_integer(name: str, value: object, low: int = 1, high: float = math.inf) -> int:
+    """Return `value` as an int from `low` to `high`, inclusive."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    check_number(name, value, low, high)
+    return int(value)
+
+
+def check_number(name: str, value: object, low: float = 0, high: float = math.inf) -> float:
+    """Return `value` as a finite float from `low` to `high`, inclusive."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not (low <= float(value) <= high and float(value) < math.inf):
+        expected = f"finite and at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise ValueError(f"{name} must be {expected}, got {value!r}")
+    return float(value)
+
+
+def check_positive(name: str, value: object) -> float:
+    """Return `value` as a finite float above zero."""
+    number = check_number(name, value)
+    if number == 0:
+        raise ValueError(f"{name} must be above 0, got {value!r}")
+    return number
+
+
+def check_choice(name: str, value: object, choices: Sequence[T]) -> T:
+    """Return the one of `choices` that equals `value`."""
+    for choice in choices:
+        if value == choice:
+            return choice
+    raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import of an optional dependency into its install line."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        message = f'this feature needs {error.name}: pip install "hsirestore[{extra}]"'
+        raise ModuleNotFoundError(message, name=error.name) from error

@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from hsirestore import io
+
+ROOT = Path(__file__).parent.parent
+DEVICES = ["cpu"] + ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available()
+
+
+def external(relative):
+    """A path among the third-party test files, which are not in the repository."""
+    if not os.environ.get("HSIRESTORE_TEST_DATA"):
+        pytest.skip("HSIRESTORE_TEST_DATA is not set")
+    return ROOT / os.environ["HSIRESTORE_TEST_DATA"] / relative
+
+
+def real_cube(step=2, side=64):
+    """Part of the sample scene without its noisiest bands, each band scaled to [0, 1]."""
+    bands = np.r_[5:100, 110:140, 152:190][::step]
+    cube = torch.from_numpy(io.sample().data[bands, :side, :side].astype(np.float32))
+    low, high = cube.amin((1, 2), keepdim=True), cube.amax((1, 2), keepdim=True)
+    return (cube - low) / (high - low)
+
+
+def psnr(pred, target):
+    """The obvious twin of the metric, so that other tests do not lean on it."""
+    return float(-10 * (pred - target).double().square().mean((-2, -1)).log10().mean())
+
+
+def shaken(module):
+    """Move every parameter off its start, where zeros and identities could hide a fault."""
+    with torch.no_grad():
+        for parameter in module.parameters():
+            parameter.add_(0.03 * torch.randn_like(parameter))
+    return module
+
+
+def reach(module, x, index):
+    """Which inputs have a say in `module(x)[index]`."""
+    x = x.clone().requires_grad_()
+    output = module(x)[index]
+    (output * torch.randn_like(output)).sum().backward()
+    return x.grad != 0
