@@ -1,0 +1,63 @@
+"""Random draws for each band of each image."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+import torch
+from torch import Generator, Tensor
+
+from hsirestore._checks import check_integer
+
+Bands: TypeAlias = int | Sequence[int] | None
+
+
+class Dice:
+    """Draws that broadcast over `like`, an `(N, bands, H, W)` tensor.
+
+    They are made where the generator lives, so a CPU generator gives the same noise for a cube on any device.
+    """
+
+    def __init__(self, like: Tensor, generator: Generator | None) -> None:
+        if generator is not None and not isinstance(generator, Generator):
+            raise TypeError(f"generator must be a torch.Generator, got {type(generator).__name__}")
+        self.like = like
+        self.generator = generator
+        self.device = like.device if generator is None else generator.device
+
+    def uniform(self, height: int = 1, width: int = 1) -> Tensor:
+        return self._draw(torch.rand, height, width)
+
+    def normal(self, height: int, width: int) -> Tensor:
+        return self._draw(torch.randn, height, width)
+
+    def poisson(self, rate: Tensor) -> Tensor:
+        device = "cpu" if self.device.type == "mps" else self.device  # MPS has no Poisson kernel
+        return torch.poisson(rate.to(device), self.generator).to(self.like.device)
+
+    def integers(self, low: int, high: int, width: int = 1) -> Tensor:
+        """Whole numbers from `low` to `high`, ends included."""
+        return low + (self.uniform(1, width) * (high - low + 1)).long().clamp(max=high - low)
+
+    def ranks(self, width: int) -> Tensor:
+        """A random order of the columns of each band."""
+        return self.uniform(1, width).argsort(-1)
+
+    def band_ranks(self) -> Tensor:
+        """A random order of the bands of each image."""
+        return self.uniform().argsort(1)
+
+    def bands(self, bands: Bands) -> Tensor:
+        """True on the chosen bands: a count to draw, a list of indices, or `None` for all."""
+        total = self.like.shape[1]
+        if bands is not None and not isinstance(bands, Iterable):
+            return self.band_ranks() < check_integer("bands", bands, 0, total)
+        chosen = torch.full((total, 1, 1), bands is None, device=self.like.device)
+        if bands is not None:
+            indices = bands.tolist() if isinstance(bands, Tensor) else bands
+            chosen[[check_integer("an index in bands", band, -total, total - 1) for band in indices]] = True
+        return chosen
+
+    def _draw(self, sampler: Callable[..., Tensor], height: int, width: int) -> Tensor:
+        shape = (*self.like.shape[:2], height, width)
+        # Always float32, so that a seed gives the same noise whatever the cube's dtype.
+        return sampler(shape, generator=self.generator, device=self.device, dtype=torch.float32).to(self.like)

@@ -1,0 +1,101 @@
+"""Module twins of the degradations, for `nn.Sequential` and data pipelines.
+
+Each takes its function's arguments after the cube, and degrades in training and evaluation mode alike.
+
+>>> import torch
+>>> pipeline = nn.Sequential(BicubicDownsample(4), GaussianNoise(sigma=(0.01, 0.05)))
+>>> pipeline(torch.rand(31, 64, 64)).shape
+torch.Size([31, 16, 16])
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.data import get_worker_info
+
+from hsirestore._cubes import Cube
+from hsirestore.degrade import noise, resizing
+
+
+class _Degradation(nn.Module):
+    function: ClassVar[Callable[..., Any]]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        self.options = dict(inspect.signature(type(self).function).bind(None, *args, **kwargs).arguments)
+        del self.options["cube"]
+        self._worker_seed: int | None = None
+
+    def forward(self, cube: Cube) -> Cube:
+        self._part_from_other_workers()
+        result: Cube = type(self).function(cube, **self.options)
+        return result
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self.options.items())
+
+    def _part_from_other_workers(self) -> None:
+        """Every DataLoader worker gets a copy of the generator in every epoch, and the copies would repeat."""
+        generator = self.options.get("generator")
+        if generator is not None and (worker := get_worker_info()) is not None and worker.seed != self._worker_seed:
+            self._worker_seed = worker.seed
+            own = int(torch.randint(2**62, (), generator=generator, device=generator.device))
+            generator.manual_seed(int(np.random.SeedSequence([own, worker.seed]).generate_state(1)[0]))
+
+
+class BicubicDownsample(_Degradation):
+    """`bicubic_downsample` as a module: `BicubicDownsample(scale)`."""
+
+    function = resizing.bicubic_downsample
+
+
+class BicubicUpsample(_Degradation):
+    """`bicubic_upsample` as a module: `BicubicUpsample(scale)`."""
+
+    function = resizing.bicubic_upsample
+
+
+class Resize(_Degradation):
+    """`resize` as a module: `Resize(size)`."""
+
+    function = resizing.resize
+
+
+class GaussianNoise(_Degradation):
+    """`gaussian_noise` as a module: `GaussianNoise(sigma)`."""
+
+    function = noise.gaussian_noise
+
+
+class ImpulseNoise(_Degradation):
+    """`impulse_noise` as a module: `ImpulseNoise(density=0.2, ...)`."""
+
+    function = noise.impulse_noise
+
+
+class DeadlineNoise(_Degradation):
+    """`deadline_noise` as a module: `DeadlineNoise(...)`."""
+
+    function = noise.deadline_noise
+
+
+class StripeNoise(_Degradation):
+    """`stripe_noise` as a module: `StripeNoise(amplitude=0.25, ...)`."""
+
+    function = noise.stripe_noise
+
+
+class PoissonNoise(_Degradation):
+    """`poisson_noise` as a module: `PoissonNoise(peak=100, ...)`."""
+
+    function = noise.poisson_noise
+
+
+class NoiseCase(_Degradation):
+    """`noise_case` as a module: `NoiseCase(case)`."""
+
+    function = noise.noise_case
