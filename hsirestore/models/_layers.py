@@ -1,0 +1,82 @@
+"""Small parts that the blocks share.
+
+Blocks take `(N, dim, H, W)` and keep it channels-last in memory. There a permutation to `(N, H, W, dim)` is free, and
+a 1×1 convolution is a linear layer, which CPUs run faster than `nn.Linear`.
+"""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+
+def check_input(module: nn.Module, x: Tensor, layout: str, channels: int | None) -> None:
+    """Check `x` against a layout such as `"N, bands, H, W"`, whose second axis must have `channels` entries."""
+    axes = layout.split(", ")
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{type(module).__name__} takes a torch.Tensor, got {type(x).__name__}")
+    if not x.is_floating_point():
+        raise TypeError(f"{type(module).__name__} takes floating-point values, got {x.dtype}")
+    if x.ndim != len(axes) or x.numel() == 0:
+        raise ValueError(f"{type(module).__name__} takes a non-empty ({layout}) tensor, got shape {tuple(x.shape)}")
+    if channels is not None and x.shape[1] != channels:
+        raise ValueError(
+            f"{type(module).__name__} was built for {axes[1]}={channels}, "
+            f"got {x.shape[1]} in a ({layout}) tensor of shape {tuple(x.shape)}"
+        )
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """`x` with its channels innermost in memory. A compiler chooses its own layout, and traces the plain one best."""
+    return x.contiguous(memory_format=torch.contiguous_format if torch.compiler.is_compiling() else torch.channels_last)
+
+
+def windows_across(size: int, window: int) -> int:
+    """How many windows cover `size` pixels."""
+    count = (size + window - 1) // window
+    # A traced graph takes a size of 1 for a special case, and would refuse small images. A spare window is harmless.
+    return torch.sym_max(count, 2) if torch.compiler.is_compiling() else count
+
+
+def pad_to_multiple(x: Tensor, multiple: int) -> Tensor:
+    """Repeat the last row and column until the height and width are multiples of `multiple`."""
+    below, right = ((size + multiple - 1) // multiple * multiple - size for size in x.shape[2:])
+    return F.pad(x, (0, right, 0, below), mode="replicate")
+
+
+def local_mean(x: Tensor, side: int) -> Tensor:
+    """The mean of the pixels in the odd square around each pixel."""
+    return F.avg_pool2d(x, side, stride=1, padding=side // 2, count_include_pad=False)
+
+
+def run(module: Callable[[Tensor], Tensor], x: Tensor, checkpointing: bool) -> Tensor:
+    """Call `module`; with `checkpointing`, recompute its activations in the backward pass rather than keep them."""
+    if checkpointing and torch.is_grad_enabled():
+        result: Tensor = checkpoint(module, x, use_reentrant=False)
+        return result
+    return module(x)
+
+
+def conv3x3(inputs: int, outputs: int) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, padding=1)
+
+
+def mlp(dim: int, ratio: float) -> nn.Sequential:
+    hidden = max(1, int(dim * ratio))
+    return nn.Sequential(nn.Conv2d(dim, hidden, 1), nn.GELU(), nn.Conv2d(hidden, dim, 1))
+
+
+class ChannelNorm(nn.LayerNorm):
+    """LayerNorm over the channels of each pixel of an `(N, dim, H, W)` tensor."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+def per_band(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Apply a 2-D module to each band of an `(N, dim, bands, H, W)` tensor."""
+    images, _, bands = x.shape[:3]
+    result = module(channels_last(x.transpose(1, 2).flatten(0, 1)))
+    return torch.unflatten(result, 0, (images, bands)).transpose(1, 2)

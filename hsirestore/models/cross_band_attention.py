@@ -1,0 +1,86 @@
+"""Attention from each band to the bands around it."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hsirestore._checks import check_integer
+from hsirestore.models._layers import check_input, per_band, windows_across
+
+_MAX_SCORES = 2**24  # band-to-band scores in flight at once, without gradients
+
+
+class CrossBandAttention(nn.Module):
+    """The denoising paper's equation 4, read band to band. Maps `(N, dim, bands, H, W)` to the same shape.
+
+    `X_b = Σₜ softmaxₜ(τ · cos(Q_b, Kₜ) + log G(t − b)) · Vₜ`, over the `span` bands around band b. The cosine is
+    taken over each `window` × `window` region, or over the whole image if `window` is `None`. Each head learns its
+    temperature τ and the width of its Gaussian G. Q, K and V have half the feature width.
+
+    >>> CrossBandAttention(16, span=5)(torch.rand(1, 16, 31, 5, 7)).shape
+    torch.Size([1, 16, 31, 5, 7])
+    """
+
+    def __init__(self, dim: int, *, span: int = 35, heads: int = 1, window: int | None = 16) -> None:
+        super().__init__()
+        self.dim, self.span = check_integer("dim", dim), check_integer("span", span)
+        self.heads = check_integer("heads", heads)
+        self.window = None if window is None else check_integer("window", window, 1, 256)
+        half = max(dim // 2, 1)
+        if half % heads:
+            raise ValueError(f"half of dim must be a multiple of heads, got dim={dim} and heads={heads}")
+        self.qkv = nn.Conv2d(dim, 3 * half, 1)
+        self.project = nn.Conv2d(half, dim, 1)
+        self.log_temperature = nn.Parameter(torch.full((heads, 1, 1), math.log(8)))
+        # The first head starts with most of the span in view, and each further one with a third of the last.
+        self.log_width = nn.Parameter(math.log(span / 3) - math.log(3) * torch.arange(heads).view(-1, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_input(self, x, "N, dim, bands, H, W", self.dim)
+        images, _, bands, height, width = x.shape
+        tall, wide = (height, width) if self.window is None else (self.window, self.window)
+        down, across = (1, 1) if self.window is None else (windows_across(height, tall), windows_across(width, wide))
+
+        # Zeros fill the last windows, where they change no cosine.
+        qkv = per_band(self.qkv, x).permute(0, 2, 3, 4, 1)
+        qkv = F.pad(qkv, (0, 0, 0, across * wide - width, 0, down * tall - height))
+        qkv = qkv.reshape(images, bands, down, tall, across, wide, 3, self.heads, -1)
+        qkv = qkv.permute(6, 0, 2, 4, 7, 1, 3, 5, 8).flatten(6).flatten(1, 3)  # (3, regions, heads, bands, values)
+
+        prior = self._log_gaussian(bands)
+        if torch.compiler.is_compiling() or qkv.requires_grad:
+            mixed = self._attend(qkv, prior)
+        else:
+            step = max(1, _MAX_SCORES // prior.numel())
+            mixed = torch.cat([self._attend(chunk, prior) for chunk in qkv.split(step, 1)])
+
+        mixed = mixed.reshape(images, down, across, self.heads, bands, tall, wide, -1)
+        mixed = mixed.permute(0, 4, 1, 5, 2, 6, 3, 7).reshape(images, bands, down * tall, across * wide, -1)
+        mixed = F.pad(mixed, (0, 0, 0, width - across * wide, 0, height - down * tall))
+        return per_band(self.project, mixed.permute(0, 4, 1, 2, 3))
+
+    def extra_repr(self) -> str:
+        return f"dim={self.dim}, span={self.span}, heads={self.heads}, window={self.window}"
+
+    def _attend(self, qkv: Tensor, prior: Tensor) -> Tensor:
+        query, key, value = qkv
+        precise = torch.promote_types(qkv.dtype, torch.float32)  # a region's sum of squares overflows float16
+        query, key = (_unit(vectors.to(precise)).to(qkv.dtype) for vectors in (query, key))
+        scores = torch.addcmul(prior, query @ key.mT, self.log_temperature.exp())
+        result: Tensor = scores.softmax(-1).to(value.dtype) @ value
+        return result
+
+    def _log_gaussian(self, bands: int) -> Tensor:
+        """`log G` as `(heads, bands, bands)`, and −∞ outside the span."""
+        band = torch.arange(bands, device=self.log_width.device)
+        offset = band - band[:, None]
+        outside = (offset < -(self.span // 2)) | (offset > (self.span - 1) // 2)
+        # Weights below e⁻³⁰ count for nothing, and would become slow denormal numbers.
+        distance = (offset.masked_fill(outside, 0) / self.log_width.exp()).clamp(-8, 8)
+        return (-0.5 * distance.square()).masked_fill(outside, -math.inf)
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    return vectors * (vectors.square().sum(-1, keepdim=True) + 1e-12).rsqrt()

@@ -1,0 +1,34 @@
+"""The dense connected module (DCM)."""
+
+import torch
+from torch import Tensor, nn
+
+from hsirestore._checks import check_integer
+from hsirestore.models._layers import channels_last, check_input, conv3x3
+
+
+class DenseConnectedModule(nn.Module):
+    """DCM, the denoising paper's equations 2 and 3. Maps `(N, dim, H, W)` to the same shape.
+
+    `Fₗ = ReLU(conv3×3([x, F₁, …, Fₗ₋₁]))` for each of the `layers`, then `conv1×1([x, F₁, …])`. Each layer adds
+    `growth` channels, half of `dim` by default. The last convolution starts close to passing `x` through.
+
+    >>> DenseConnectedModule(16)(torch.rand(1, 16, 5, 7)).shape
+    torch.Size([1, 16, 5, 7])
+    """
+
+    def __init__(self, dim: int, *, layers: int = 3, growth: int | None = None) -> None:
+        super().__init__()
+        self.dim, layers = check_integer("dim", dim), check_integer("layers", layers)
+        growth = max(dim // 2, 1) if growth is None else check_integer("growth", growth)
+        self.layers = nn.ModuleList(conv3x3(dim + layer * growth, growth) for layer in range(layers))
+        self.fuse = nn.Conv2d(dim + layers * growth, dim, 1)
+        nn.init.dirac_(self.fuse.weight[:, :dim])
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_input(self, x, "N, dim, H, W", self.dim)
+        x = channels_last(x)
+        for layer in self.layers:
+            x = torch.cat([x, layer(x).relu_()], 1)
+        result: Tensor = self.fuse(x)
+        return result

@@ -1,0 +1,104 @@
+"""The memory-augmented denoiser."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hsirestore._checks import check_integer
+from hsirestore.models._layers import check_input, conv3x3, pad_to_multiple, per_band, run
+from hsirestore.models.dense import DenseConnectedModule
+from hsirestore.models.memory_augmented import MemoryAugmentedAttention
+
+
+class MANDenoiser(nn.Module):
+    """Maps a noisy `(N, bands, H, W)` cube, with bands scaled to about [0, 1], to the clean cube. Any size.
+
+    From *Memory Augmentation and Non-Local Spectral Attention for Hyperspectral Denoising* (doi:10.3390/rs16111937).
+    Every band passes through a dense module and attends to its neighbours at full, half and quarter scale. The path
+    back up merges the scales with the same two steps, and predicts the noise. Each band's features are computed once.
+
+    Args:
+        span: How many bands each attention looks across.
+        dim: Feature channels at full scale; half scale has twice as many, and quarter scale three times.
+        layers: Convolutions in each dense module.
+        heads: Heads in each cross-band attention.
+        window: The side of the regions in which bands are compared, in full-scale pixels; `None` for the whole image.
+        slots: Vectors in each memory.
+        dense: Keep the dense modules (DCM).
+        attention: Keep the memory-augmented attention (MAN).
+        checkpointing: Recompute each stage in the backward pass, to save memory.
+
+    Examples:
+        >>> import torch
+        >>> MANDenoiser()(torch.rand(1, 50, 17, 23)).shape
+        torch.Size([1, 50, 17, 23])
+    """
+
+    def __init__(
+        self,
+        *,
+        span: int = 35,
+        dim: int = 16,
+        layers: int = 2,
+        heads: int = 4,
+        window: int | None = 16,
+        slots: int = 16,
+        dense: bool = True,
+        attention: bool = True,
+        checkpointing: bool = False,
+    ) -> None:
+        super().__init__()
+        check_integer("dim", dim)
+        if window is not None and check_integer("window", window) % 4:
+            raise ValueError(f"window must be a multiple of 4 or None, got {window}")
+        self.checkpointing = checkpointing
+        self.config = {
+            "span": span,
+            "dim": dim,
+            "layers": layers,
+            "heads": heads,
+            "window": window,
+            "slots": slots,
+            "dense": dense,
+            "attention": attention,
+            "checkpointing": checkpointing,
+        }
+
+        def stage(level: int) -> _Stage:
+            width, region = dim * (level + 1), None if window is None else window // 2**level
+            return _Stage(
+                DenseConnectedModule(width, layers=layers) if dense else nn.Identity(),
+                MemoryAugmentedAttention(width, span=span, heads=heads, window=region, slots=slots)
+                if attention
+                else nn.Identity(),
+            )
+
+        self.embed = conv3x3(1, dim)
+        self.encode = nn.ModuleList(stage(level) for level in (0, 1, 2))
+        self.down = nn.ModuleList(nn.Conv2d(dim * level, dim * (level + 1), 2, stride=2) for level in (1, 2))
+        self.up = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(dim * (level + 1), 4 * dim * level, 1), nn.PixelShuffle(2)) for level in (1, 2)
+        )
+        self.decode = nn.ModuleList(stage(level) for level in (0, 1))
+        self.noise = conv3x3(dim, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_input(self, x, "N, bands, H, W", None)
+        padded = pad_to_multiple(x, 4)
+        scales = [run(self.encode[0], per_band(self.embed, (padded[:, None] - 0.5) * 4), self.checkpointing)]
+        for level in (0, 1):
+            scales.append(run(self.encode[level + 1], per_band(self.down[level], scales[-1]), self.checkpointing))
+        features = scales.pop()
+        for level in (1, 0):
+            features = run(self.decode[level], scales.pop() + per_band(self.up[level], features), self.checkpointing)
+        noise = per_band(self.noise, features)[:, 0] / 4
+        return x - F.pad(noise, (0, x.shape[3] - padded.shape[3], 0, x.shape[2] - padded.shape[2]))
+
+
+class _Stage(nn.Module):
+    def __init__(self, dense: nn.Module, attention: nn.Module) -> None:
+        super().__init__()
+        self.dense, self.attention = dense, attention
+
+    def forward(self, x: Tensor) -> Tensor:
+        result: Tensor = self.attention(per_band(self.dense, x))
+        return result

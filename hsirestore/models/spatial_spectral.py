@@ -1,0 +1,86 @@
+"""The spatial–spectral attention block (SSAB) and group (SSAG)."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from hsirestore._checks import check_integer, check_positive
+from hsirestore.models._layers import ChannelNorm, channels_last, check_input, conv3x3, mlp, run
+from hsirestore.models.spatial_attention import SpatialAttentionBlock
+from hsirestore.models.spectral_attention import DeformableSpectralAttention
+
+
+class SpatialSpectralBlock(nn.Module):
+    """SSAB: spatial and spectral attention side by side, then an MLP. Maps `(N, dim, H, W)` to the same shape.
+
+    With `n = LayerNorm(x)`, it computes `y = x + (SAB(n) − n) + spectral_scale · SEB(n)` and returns
+    `y + MLP(LayerNorm(y))`. SAB carries its own identity path, which is taken out so that it counts once.
+    `spatial`, `spectral` and `deformable` are the switches of the paper's Table 4.
+
+    >>> import torch
+    >>> SpatialSpectralBlock(16)(torch.rand(1, 16, 9, 9)).shape
+    torch.Size([1, 16, 9, 9])
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        *,
+        heads: int = 4,
+        window: int = 5,
+        overlap: float = 0.5,
+        mlp_ratio: float = 4.0,
+        pool: int = 1,
+        spectral_scale: float = 0.01,
+        spatial: bool = True,
+        spectral: bool = True,
+        deformable: bool = True,
+    ) -> None:
+        super().__init__()
+        self.dim, self.spectral_scale = check_integer("dim", dim), check_positive("spectral_scale", spectral_scale)
+        self.norm = ChannelNorm(dim) if spatial or spectral else nn.Identity()
+        self.spatial = (
+            SpatialAttentionBlock(dim, heads=heads, window=window, overlap=overlap, mlp_ratio=mlp_ratio)
+            if spatial
+            else None
+        )
+        self.spectral = DeformableSpectralAttention(dim, pool=pool, deformable=deformable) if spectral else None
+        self.mlp_norm = ChannelNorm(dim)
+        self.mlp = mlp(dim, check_positive("mlp_ratio", mlp_ratio))
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_input(self, x, "N, dim, H, W", self.dim)
+        x = channels_last(x)
+        normed = self.norm(x)
+        if self.spatial is not None:
+            x = x + (self.spatial(normed) - normed)
+        if self.spectral is not None:
+            x = x.add(self.spectral(normed), alpha=self.spectral_scale)
+        result: Tensor = x + self.mlp(self.mlp_norm(x))
+        return result
+
+
+class SpatialSpectralGroup(nn.Module):
+    """SSAG: `depth` blocks and a 3×3 convolution, inside a residual connection. Maps `(N, dim, H, W)` to the same.
+
+    Other options go to each `SpatialSpectralBlock`. `checkpointing` recomputes each block in the backward pass.
+
+    >>> import torch
+    >>> SpatialSpectralGroup(16, depth=2, heads=2)(torch.rand(1, 16, 9, 9)).shape
+    torch.Size([1, 16, 9, 9])
+    """
+
+    def __init__(self, dim: int, *, depth: int = 6, checkpointing: bool = False, **block_options: Any) -> None:
+        super().__init__()
+        self.dim, self.checkpointing = check_integer("dim", dim), checkpointing
+        depth = check_integer("depth", depth)
+        self.blocks = nn.ModuleList(SpatialSpectralBlock(dim, **block_options) for _ in range(depth))
+        self.conv = conv3x3(dim, dim)
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_input(self, x, "N, dim, H, W", self.dim)
+        deep = x = channels_last(x)
+        for block in self.blocks:
+            deep = run(block, deep, self.checkpointing)
+        result: Tensor = x + self.conv(deep)
+        return result

@@ -1,0 +1,51 @@
+"""The spectral attention block (SEB)."""
+
+import torch
+from torch import Tensor, nn
+
+from hsirestore._checks import check_integer
+from hsirestore.models._layers import channels_last, check_input, conv3x3
+from hsirestore.models.deform_conv import DeformConv2d
+
+
+class DeformableSpectralAttention(nn.Module):
+    """SEB: two 3×3 convolutions, whose output channels are scaled by a gate. Maps `(N, dim, H, W)` to the same shape.
+
+    The gate is `sigmoid(DC(ReLU(DC(pooled features))))`, with 1×1 deformable convolutions (DC).
+
+    `pool=1` is the paper. Its pooled map is a single pixel, so the offsets have nowhere to go: they can only fade
+    that one sample, and an offset past one pixel stops its gradient. `pool=p` pools to a p×p grid, where they can
+    move, and averages the gate; the parameters are the same. `deformable=False` uses plain 1×1 convolutions.
+
+    >>> DeformableSpectralAttention(16, pool=4)(torch.rand(1, 16, 9, 9)).shape
+    torch.Size([1, 16, 9, 9])
+    """
+
+    def __init__(self, dim: int, *, pool: int = 1, deformable: bool = True) -> None:
+        super().__init__()
+        self.dim, self.pool = check_integer("dim", dim), check_integer("pool", pool, 1, 64)
+        hidden, squeezed = max(dim // 3, 1), max(dim // 30, 6)  # with fewer than 6, every ReLU may start dead
+
+        def pointwise(inputs: int, outputs: int) -> nn.Module:
+            return DeformConv2d(inputs, outputs, 1, bias=False) if deformable else nn.Conv2d(inputs, outputs, 1)
+
+        self.features = nn.Sequential(conv3x3(dim, hidden), nn.GELU(), conv3x3(hidden, dim))
+        self.gate = nn.Sequential(pointwise(dim, squeezed), nn.ReLU(), pointwise(squeezed, dim), nn.Sigmoid())
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_input(self, x, "N, dim, H, W", self.dim)
+        features: Tensor = self.features(channels_last(x))
+        gate: Tensor = self.gate(self._pooled(features))
+        return features * gate.mean((2, 3), keepdim=True)
+
+    def _pooled(self, x: Tensor) -> Tensor:
+        """`adaptive_avg_pool2d`, written with products so that it exports with a free height and width."""
+        if self.pool == 1:
+            return x.mean((2, 3), keepdim=True)
+        cell = torch.arange(self.pool, device=x.device)
+        for _ in range(2):
+            size = x.shape[-1]
+            pixel = torch.arange(size, device=x.device)[:, None]
+            inside = ((pixel + 1) * self.pool > cell * size) & (pixel * self.pool < (cell + 1) * size)
+            x = (x @ (inside.to(x.dtype) / inside.sum(0))).mT
+        return x

@@ -1,0 +1,138 @@
+import itertools
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hsirestore import models
+from hsirestore.models import cross_band_attention, overlapping_attention
+from tests.helpers import reach, shaken
+
+
+def plain_oca(block, x):
+    """One query at a time."""
+    window, wide, size = block.window, block.key_window, block.dim // block.heads
+    query, key, value = block.qkv(x).unflatten(1, (3, block.heads, size)).unbind(1)
+    key, value = (F.pad(part, [(wide - window) // 2, wide] * 2) for part in (key, value))
+    table = block.position_table.view(window + wide - 1, window + wide - 1, block.heads)
+    result = torch.zeros_like(query)
+    for row, column in itertools.product(range(x.shape[2]), range(x.shape[3])):
+        top, left = row - row % window, column - column % window
+        keys, values = (part[..., top : top + wide, left : left + wide].flatten(-2) for part in (key, value))
+        bias = table[window - 1 - row % window :, window - 1 - column % window :][:wide, :wide].flatten(0, 1).T
+        scores = (query[..., row, column, None] * keys).sum(2) / math.sqrt(size) + bias
+        result[..., row, column] = (scores.softmax(-1)[:, :, None] * values).sum(-1)
+    return block.project(result.flatten(1, 2))
+
+
+@given(
+    st.integers(1, 9), st.integers(1, 9), st.integers(1, 5), st.sampled_from([0, 0.3, 0.5, 1]), st.sampled_from([1, 3])
+)
+def test_oca_equals_a_loop_over_windows(height, width, window, overlap, heads):
+    block = shaken(models.OverlappingCrossAttention(24, heads=heads, window=window, overlap=overlap)).double()
+    x = torch.randn(2, 24, height, width, dtype=torch.float64)
+    torch.testing.assert_close(block(x), plain_oca(block, x))
+
+
+def test_oca_in_chunks_equals_the_loop(monkeypatch):
+    monkeypatch.setattr(overlapping_attention, "_CPU_CHUNK", 20000)
+    block, x = shaken(models.OverlappingCrossAttention(12, heads=4)), torch.randn(2, 12, 13, 11)
+    with torch.no_grad():
+        torch.testing.assert_close(block(x), plain_oca(block, x))
+
+
+def test_oca_pads_the_head_size_for_fused_kernels(monkeypatch):
+    sizes, original = [], F.scaled_dot_product_attention
+    monkeypatch.setattr(
+        F, "scaled_dot_product_attention", lambda q, *a, **k: sizes.append(q.shape[-1]) or original(q, *a, **k)
+    )
+    models.OverlappingCrossAttention(180)(torch.randn(1, 180, 5, 5))
+    assert sizes == [48]
+
+
+@pytest.mark.parametrize("block", [models.OverlappingCrossAttention, models.SpatialAttentionBlock])
+def test_a_pixel_sees_exactly_its_overlapping_window(block):
+    seen = reach(block(8, heads=2), torch.randn(1, 8, 15, 15), (0, slice(None), 7, 7))[0].any(0)
+    expected = torch.zeros(15, 15, dtype=torch.bool)
+    expected[4:11, 4:11] = True
+    assert seen.equal(expected)
+
+
+@pytest.mark.parametrize("pool", [1, 3])
+def test_the_spectral_gate_sees_the_whole_image_and_only_scales_channels(pool):
+    block, x = shaken(models.DeformableSpectralAttention(12, pool=pool)).double(), torch.randn(1, 12, 12, 12).double()
+    assert reach(block, x, (0, slice(None), 0, 0))[0].any(0).all()
+    gate = block(x) / block.features(x)
+    torch.testing.assert_close(gate, gate[..., :1, :1].expand_as(gate))
+    assert ((gate > 0) & (gate < 1)).all()
+
+
+@given(st.integers(1, 9), st.integers(1, 9), st.integers(1, 4))
+def test_the_gate_pools_as_torch_does(height, width, pool):
+    block, x = shaken(models.DeformableSpectralAttention(6, pool=pool)), torch.randn(2, 6, height, width)
+    features = block.features(x)
+    torch.testing.assert_close(
+        block(x), features * block.gate(F.adaptive_avg_pool2d(features, pool)).mean((2, 3), True)
+    )
+
+
+def test_a_block_counts_its_identity_path_once():
+    block, x = models.SpatialSpectralBlock(8), torch.randn(1, 8, 6, 6)
+    with torch.no_grad():
+        for layer in (block.spatial.attention.project, block.spatial.mlp[2], block.spectral.features[2], block.mlp[2]):
+            layer.weight.zero_()
+            layer.bias.zero_()
+    torch.testing.assert_close(block(x), x)
+
+
+def plain_cross_band(block, x):
+    """One band, head and region at a time."""
+    query, key, value = (
+        F.conv3d(x, block.qkv.weight[..., None], block.qkv.bias).unflatten(1, (3, block.heads, -1)).unbind(1)
+    )
+    result, (bands, height, width) = torch.zeros_like(value), x.shape[2:]
+    side = block.window or max(height, width)
+    places = itertools.product(
+        range(len(x)), range(block.heads), range(bands), range(0, height, side), range(0, width, side)
+    )
+    for image, head, band, top, left in places:
+        q, k, v, out = (t[image, head, :, :, top : top + side, left : left + side] for t in (query, key, value, result))
+        near = [t for t in range(band - block.span // 2, band - block.span // 2 + block.span) if 0 <= t < bands]
+        cosines = torch.stack([F.cosine_similarity(q[:, band].flatten(), k[:, t].flatten(), 0) for t in near])
+        gaussian = (-((torch.tensor(near) - band) ** 2) / (2 * block.log_width[head, 0].exp() ** 2)).exp()
+        weights = (cosines * block.log_temperature[head, 0].exp()).exp() * gaussian
+        out[:, band] = (v[:, near] * (weights / weights.sum())[:, None, None]).sum(1)
+    return F.conv3d(result.flatten(1, 2), block.project.weight[..., None], block.project.bias)
+
+
+@pytest.mark.parametrize(("span", "heads", "window"), [(5, 1, None), (4, 2, 3), (35, 2, 4), (1, 1, 2)])
+def test_cross_band_attention_equals_a_loop_over_bands(span, heads, window, monkeypatch):
+    block = shaken(models.CrossBandAttention(8, span=span, heads=heads, window=window)).double()
+    x = torch.randn(2, 8, 7, 5, 6, dtype=torch.float64)
+    expected = plain_cross_band(block, x)
+    torch.testing.assert_close(block(x), expected)
+    monkeypatch.setattr(cross_band_attention, "_MAX_SCORES", 200)
+    with torch.no_grad():
+        torch.testing.assert_close(block(x), expected)
+
+
+@pytest.mark.parametrize("block", [models.CrossBandAttention, models.MemoryAugmentedAttention])
+@pytest.mark.parametrize(("band", "expected"), [(6, [4, 5, 6, 7, 8]), (0, [0, 1, 2])])
+def test_a_band_sees_exactly_its_span(block, band, expected):
+    seen = reach(block(8, span=5), torch.randn(1, 8, 12, 4, 4), (0, slice(None), band))
+    assert seen.any(1).flatten(2).any(2)[0].nonzero().flatten().tolist() == expected
+
+
+def test_memory_attention_is_equation_5_at_each_pixel():
+    block, x = models.MemoryAttention(8), torch.randn(2, 8, 3, 4)
+    recalled = (block.query(x).movedim(1, -1) @ block.memory).softmax(-1) @ block.memory.T
+    torch.testing.assert_close(block(x), block.project(recalled.movedim(-1, 1)))
+    assert reach(block, x, (0, slice(None), 1, 2)).any(1).nonzero().tolist() == [[0, 1, 2]]
+
+
+def test_a_dense_module_sees_one_pixel_further_for_each_layer():
+    seen = reach(models.DenseConnectedModule(16, layers=3), torch.randn(1, 16, 11, 11), (0, slice(None), 5, 5))
+    assert seen[0].any(0).any(0).nonzero().flatten().tolist() == list(range(2, 9))
