@@ -1,0 +1,16 @@
+"""The six scores of hyperspectral restoration, for tensors and arrays of any real dtype and any size.
+
+All take `(pred, target)`, and:
+
+- `mask`: true where valid, per pixel or per value. NaN in `target` counts as masked.
+- `band_axis`: where an array has its bands.
+- `reduction`: `"mean"` scores each image and averages; `"image"` keeps one score an image; `"band"` and `"pixel"`,
+  where they have a meaning, keep more.
+
+Tensors give tensors on their device, without gradients. Arrays give floats or arrays.
+"""
+
+from hsirestore.metrics.functions import cc, ergas, evaluate, psnr, rmse, sam, ssim
+from hsirestore.metrics.record import Scores, ScoreWarning
+
+__all__ = ["ScoreWarning", "Scores", "cc", "ergas", "evaluate", "psnr", "rmse", "sam", "ssim"]

@@ -1,0 +1,192 @@
+"""The six scores, and `evaluate`."""
+
+import math
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from hsirestore._checks import check_choice, check_number
+from hsirestore._cubes import Array, CubeLike
+from hsirestore.metrics._blocks import Pair
+from hsirestore.metrics._scoring import NAMES, DataRange, Scoring
+from hsirestore.metrics._structure import WINDOWS
+from hsirestore.metrics.record import Scores
+
+Mask = Tensor | Array | None
+Window = Literal["gaussian", "uniform"]
+ByBand = Literal["mean", "image", "band"]
+
+
+def psnr(
+    pred: CubeLike,
+    target: CubeLike,
+    *,
+    data_range: DataRange = None,
+    mask: Mask = None,
+    band_axis: int | None = None,
+    reduction: ByBand = "mean",
+) -> Any:
+    """Peak signal-to-noise ratio in dB: `10 log₁₀(data_range² / MSE)` for each band, then the mean over bands.
+
+    `data_range` is 1 by default, and `"band_max"` takes each target band's maximum. A band without error scores
+    `inf`, but a dead band (constant, and equal in both cubes) is left out unless all are.
+
+    >>> target = torch.zeros(2, 4, 4)
+    >>> psnr(target + torch.tensor([0.1, 0.01]).view(2, 1, 1), target)
+    tensor(30.)
+    """
+    return _score("psnr", Pair.of(pred, target, mask, band_axis), reduction, data_range=data_range)
+
+
+def ssim(
+    pred: CubeLike,
+    target: CubeLike,
+    *,
+    data_range: DataRange = None,
+    window: Window = "gaussian",
+    mask: Mask = None,
+    band_axis: int | None = None,
+    reduction: ByBand = "mean",
+) -> Any:
+    """Structural similarity, averaged over the wholly valid windows of each band, and then over bands.
+
+    `(2 μp μt + C1)(2 σpt + C2) / ((μp² + μt² + C1)(σp² + σt² + C2))`, with `C1 = (0.01 data_range)²` and
+    `C2 = (0.03 data_range)²`. `"gaussian"` is the 11×11 window of Wang et al., with σ = 1.5. `"uniform"` is
+    scikit-image's default 7×7 with sample covariance.
+
+    >>> ssim(torch.full((1, 16, 16), 0.01), torch.full((1, 16, 16), 0.02))
+    tensor(0.8333)
+    """
+    pair = Pair.of(pred, target, mask, band_axis)
+    side, (height, width) = len(WINDOWS[check_choice("window", window, list(WINDOWS))].taps), pair.target.shape[2:]
+    if min(height, width) < side:
+        raise ValueError(f"window={window!r} needs at least {side}×{side} pixels, got {height}×{width}")
+    return _score("ssim", pair, reduction, data_range=data_range, window=window)
+
+
+def sam(
+    pred: CubeLike,
+    target: CubeLike,
+    *,
+    degrees: bool = True,
+    mask: Mask = None,
+    band_axis: int | None = None,
+    reduction: Literal["mean", "image", "pixel"] = "mean",
+) -> Any:
+    """Spectral angle: `arccos(⟨p, t⟩ / (‖p‖ ‖t‖))` across each pixel's valid bands, then the mean over pixels.
+
+    A zero target spectrum is left out, and a zero prediction counts as 90°.
+
+    >>> sam(torch.tensor([1.0, 0.0]).view(2, 1, 1), torch.ones(2, 1, 1))
+    tensor(45.0000)
+    """
+    angle = _score("sam", Pair.of(pred, target, mask, band_axis), reduction)
+    return angle if degrees else angle * (math.pi / 180)
+
+
+def ergas(
+    pred: CubeLike,
+    target: CubeLike,
+    *,
+    scale: float,
+    mask: Mask = None,
+    band_axis: int | None = None,
+    reduction: ByBand = "mean",
+) -> Any:
+    """Relative global error: `100 / scale · √(mean over bands of (RMSE_b / mean(target_b))²)`.
+
+    `scale` is the enlargement, at least 1, and 1 for denoising. A band whose mean is zero is left out.
+
+    >>> ergas(torch.full((3, 4, 4), 1.1), torch.ones(3, 4, 4), scale=4)
+    tensor(2.5000)
+    """
+    return _score("ergas", Pair.of(pred, target, mask, band_axis), reduction, scale=check_number("scale", scale, 1))
+
+
+def cc(
+    pred: CubeLike, target: CubeLike, *, mask: Mask = None, band_axis: int | None = None, reduction: ByBand = "mean"
+) -> Any:
+    """Cross correlation: Pearson's coefficient for each band, then the mean over bands.
+
+    A constant target band is left out, and a constant prediction counts as 0.
+
+    >>> target = torch.rand(3, 8, 8)
+    >>> cc(5 - 2 * target, target)
+    tensor(-1.0000)
+    """
+    return _score("cc", Pair.of(pred, target, mask, band_axis), reduction)
+
+
+def rmse(
+    pred: CubeLike,
+    target: CubeLike,
+    *,
+    mask: Mask = None,
+    band_axis: int | None = None,
+    reduction: Literal["mean", "image", "band", "pixel"] = "mean",
+) -> Any:
+    """Root mean squared error over the whole cube, in its units.
+
+    >>> rmse(torch.full((3, 4, 4), 0.5), torch.zeros(3, 4, 4))
+    tensor(0.5000)
+    """
+    return _score("rmse", Pair.of(pred, target, mask, band_axis), reduction)
+
+
+def evaluate(
+    pred: CubeLike,
+    target: CubeLike,
+    *,
+    scale: float | None = None,
+    data_range: DataRange = None,
+    ssim_window: Window = "gaussian",
+    mask: Mask = None,
+    band_axis: int | None = None,
+    progress: bool = False,
+) -> Scores[Any]:
+    """All six scores in one pass.
+
+    Without `scale`, ERGAS is `None`, since a guess would be off by that factor. An image smaller than the SSIM
+    window has an SSIM of NaN. `progress` shows a bar if the work takes long.
+
+    >>> target = torch.linspace(0.5, 1, 3 * 16 * 16).view(3, 16, 16)
+    >>> round(evaluate(target - 0.01, target, scale=1).to_dict()["psnr"], 2)
+    40.0
+    """
+    pair = Pair.of(pred, target, mask, band_axis, progress)
+    scoring, names = gather_all(pair, scale, data_range, ssim_window)
+    scores = {name: _for_caller(scoring.by_image(name).mean().filled(), pair) for name in names}
+    scoring.warn(stacklevel=2)
+    return Scores(**{"ergas": None} | scores)
+
+
+def gather_all(pair: Pair, scale: float | None, data_range: DataRange, ssim_window: str) -> tuple[Scoring, list[str]]:
+    """The pass behind `evaluate`, and the names of the scores that it can give."""
+    names = [name for name in NAMES if name != "ergas" or scale is not None]
+    scale = 1 if scale is None else check_number("scale", scale, 1)
+    window = check_choice("ssim_window", ssim_window, list(WINDOWS))
+    return Scoring(pair, names, data_range=data_range, window=window, scale=scale), names
+
+
+def _score(name: str, pair: Pair, reduction: str, **options: Any) -> Any:
+    finer = {"sam": ["pixel"], "rmse": ["band", "pixel"]}.get(name, ["band"])
+    check_choice("reduction", reduction, ["mean", "image", *finer])
+    scoring = Scoring(pair, [name], keep_pixels=reduction == "pixel", **options)
+    if scoring.pixels is not None:
+        result = scoring.pixels.rad2deg() if name == "sam" else scoring.pixels
+    elif reduction == "band":
+        result = scoring.by_band(name).filled()
+    else:
+        scores = scoring.by_image(name)
+        result = (scores.mean() if reduction == "mean" else scores).filled()
+    scoring.warn(stacklevel=3)
+    return _for_caller(result if pair.target.batched or reduction == "mean" else result[0], pair)
+
+
+def _for_caller(result: Tensor, pair: Pair) -> Any:
+    """A float or a float64 array for arrays. For tensors, float32 unless one of them is float64."""
+    if not isinstance(pair.target.data, Tensor):
+        return result.numpy() if result.ndim else result.item()
+    double = torch.float64 in (pair.pred.data.dtype, pair.target.data.dtype)
+    return result.to(torch.float64 if double else torch.float32).to(pair.target.device)

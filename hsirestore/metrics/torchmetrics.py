@@ -1,0 +1,62 @@
+"""The six scores as a `torchmetrics.Metric`, for Lightning and distributed evaluation."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hsirestore._checks import needs_extra
+from hsirestore.metrics._blocks import Pair
+from hsirestore.metrics._scoring import NAMES, DataRange
+from hsirestore.metrics.functions import Window, gather_all
+
+with needs_extra("torchmetrics"):
+    from torchmetrics import Metric
+
+
+class RestorationScores(Metric):
+    """The mean of each score over all images seen, on all ranks, in constant memory.
+
+    The options are those of `evaluate`; others go to `torchmetrics.Metric`. `compute` gives a dict that suits
+    Lightning's `log_dict`, with `"ergas"` only if `scale` was given.
+
+    >>> metric = RestorationScores(scale=4)
+    >>> target = torch.rand(2, 3, 16, 16)
+    >>> metric.update(target + 0.1, target)
+    >>> round(metric.compute()["psnr"].item(), 3)
+    20.0
+    """
+
+    is_differentiable = False
+    full_state_update = False
+    totals: Tensor
+    counts: Tensor
+
+    def __init__(
+        self,
+        *,
+        scale: float | None = None,
+        data_range: DataRange = None,
+        ssim_window: Window = "gaussian",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.options = (scale, data_range, ssim_window)
+        # Over many updates float32 would lose digits, but it is all that Apple's GPUs have.
+        dtype = torch.float32 if torch.backends.mps.is_available() else torch.float64
+        self.add_state("totals", torch.zeros(len(NAMES), dtype=dtype), dist_reduce_fx="sum")
+        self.add_state("counts", torch.zeros(len(NAMES), dtype=torch.int64), dist_reduce_fx="sum")
+
+    def update(self, pred: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
+        """Count a cube or a batch."""
+        scoring, names = gather_all(Pair.of(pred, target, mask, None), *self.options)
+        for name in names:
+            value, defined = scoring.by_image(name)
+            self.totals[NAMES.index(name)] += value[defined].sum().to(self.totals)
+            self.counts[NAMES.index(name)] += defined.sum().to(self.counts)
+        scoring.warn(stacklevel=3)
+
+    def compute(self) -> dict[str, Tensor]:
+        """The mean scores so far."""
+        means = dict(zip(NAMES, (self.totals / self.counts).float(), strict=True))
+        return {name: mean for name, mean in means.items() if name != "ergas" or self.options[0] is not None}
