@@ -1,0 +1,7 @@
+"""Whole cubes in the user's own units."""
+
+from hsirestore.restore.denoising import denoise
+from hsirestore.restore.tiling import tiled
+from hsirestore.restore.upscaling import upscale
+
+__all__ = ["denoise", "tiled", "upscale"]
