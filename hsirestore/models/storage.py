@@ -1,0 +1,114 @@
+"""Saving and loading networks, and the weights that ship with the package."""
+
+import json
+import os
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from hsirestore._atomic import staged
+from hsirestore._checks import check_choice
+from hsirestore.models.component_denoiser import ComponentDenoiser
+from hsirestore.models.man_denoiser import MANDenoiser
+from hsirestore.models.ssaformer import SSAformer
+
+FORMAT_VERSION = 1
+PRETRAINED = ("man-denoiser", "ssaformer-x2", "ssaformer-x4", "ssaformer-x8", "component-denoiser")
+
+Network = SSAformer | MANDenoiser | ComponentDenoiser
+_ARCHITECTURES: dict[str, type[Network]] = {cls.__name__: cls for cls in (SSAformer, MANDenoiser, ComponentDenoiser)}
+
+
+def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
+    """Write a network to one safetensors file, with its architecture, its arguments and a format version.
+
+    The file appears whole or not at all. A network inside `torch.compile` or `DistributedDataParallel` is unwrapped.
+
+    >>> save(MANDenoiser(span=9), "denoiser.safetensors")
+    >>> load("denoiser.safetensors").config["span"]
+    9
+    """
+    while type(model) not in _ARCHITECTURES.values():
+        parallel = isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel)
+        inner = getattr(model, "module" if parallel else "_orig_mod", None)
+        if inner is None:
+            raise TypeError(
+                f"model must be one of {', '.join(_ARCHITECTURES)}, got {type(model).__name__}; "
+                "save a network of your own through its state_dict()"
+            )
+        model = inner
+    metadata = {
+        "format": "hsirestore",
+        "format_version": str(FORMAT_VERSION),
+        "architecture": type(model).__name__,
+        "arguments": json.dumps(model.config, default=lambda number: number.item()),  # NumPy's numbers
+    }
+    tensors = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
+    try:
+        _build(metadata, tensors)
+    except ValueError as error:
+        raise ValueError(f"model was changed after it was built, so load could not rebuild it: {error}") from error
+    with staged(Path(path)) as temporary:
+        temporary.write_bytes(safetensors.torch.save(tensors, metadata))
+
+
+def load(path: str | os.PathLike[str], *, device: torch.device | str = "cpu") -> Network:
+    """Read a network that `save` wrote, in evaluation mode and in the dtype it was saved in.
+
+    No code in the file is run, and no more memory is taken than its tensors need.
+    """
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata, names = file.metadata() or {}, file.keys()
+            if metadata.get("format") != "hsirestore":
+                raise ValueError("it was not written by hsirestore.models.save")
+            if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
+                raise ValueError(f"it has format version {version}, and this release reads {FORMAT_VERSION}; upgrade")
+            tensors = {name: file.get_tensor(name).clone() for name in names}  # cloned to let go of the file
+        model = _build(metadata, tensors)
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"cannot load {path}: it is truncated, or not a safetensors file ({error})") from error
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from error
+    model.load_state_dict(tensors, assign=True)
+    return model.to(device).eval()
+
+
+def pretrained(name: str, *, device: torch.device | str = "cpu") -> Network:
+    """Load a network that ships with the package, in evaluation mode.
+
+    `name` is `"man-denoiser"`, `"ssaformer-x2"`, `"ssaformer-x4"`, `"ssaformer-x8"` or `"component-denoiser"`.
+    The model cards say what input each one expects.
+
+    >>> pretrained("ssaformer-x4").scale
+    4
+    """
+    weights = resources.files("hsirestore.models") / "weights" / f"{check_choice('name', name, PRETRAINED)}.safetensors"
+    with resources.as_file(weights) as path:
+        return load(path, device=device)
+
+
+def _build(metadata: dict[str, str], tensors: dict[str, Tensor]) -> Network:
+    """The network that `metadata` describes, without storage, once it is seen to match `tensors`."""
+    architecture = _ARCHITECTURES[check_choice("architecture", metadata.get("architecture"), list(_ARCHITECTURES))]
+    try:
+        arguments: dict[str, Any] = json.loads(metadata["arguments"])
+        # Even without storage, a billion blocks would take for ever to build.
+        groups, depth, layers = (int(arguments.get(name, 1)) for name in ("groups", "depth", "layers"))
+        if max(groups * depth, layers) > len(tensors):
+            raise ValueError(f"its arguments ask for more layers than its {len(tensors)} tensors can fill")
+        with torch.device("meta"):
+            model = architecture(**arguments)
+    except (AttributeError, KeyError, OverflowError, RuntimeError, TypeError) as error:
+        raise ValueError(f"its arguments describe no {architecture.__name__}: {str(error).splitlines()[0]}") from error
+
+    expected = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
+    found = {name: tuple(tensor.shape) for name, tensor in tensors.items() if tensor.is_floating_point()}
+    for name in sorted(expected.keys() | tensors.keys()):
+        if name not in expected or expected[name] != found.get(name):
+            raise ValueError(f"its arguments ask for {name} of shape {expected.get(name)}, got {found.get(name)}")
+    return model

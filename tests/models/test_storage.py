@@ -1,0 +1,102 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from hsirestore import degrade, models
+from hsirestore.models.storage import PRETRAINED
+from tests.helpers import ROOT, psnr, real_cube, shaken
+
+
+def tiny():
+    return shaken(
+        models.SSAformer(np.int64(3), 2, dim=8, groups=1, depth=1, heads=2, upsample_dim=4, bicubic_skip=True)
+    )
+
+
+def rewrite(path, **changes):
+    with safetensors.safe_open(path, "pt") as file:
+        metadata = file.metadata()
+    arguments = json.dumps(json.loads(metadata["arguments"]) | changes.pop("arguments", {}))
+    tensors = {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
+    safetensors.torch.save_file(tensors, path, metadata | {"arguments": arguments} | changes)
+
+
+@pytest.mark.parametrize(
+    "build", [tiny, lambda: models.MANDenoiser(span=3, window=None), lambda: models.ComponentDenoiser(3, dim=4)]
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_network_saved_after_small_patches_loads_and_runs_larger(build, dtype):
+    model = build().to(dtype, memory_format=torch.channels_last)
+    model(torch.rand(1, 3, 16, 16, dtype=dtype))
+    models.save(model, "model.safetensors")
+    loaded, x = models.load("model.safetensors"), torch.rand(1, 3, 64, 64, dtype=dtype)
+    Path("model.safetensors").write_bytes(b"")  # the network must not depend on its file
+    torch.testing.assert_close(loaded(x), model(x))
+    assert not loaded.training
+    assert all(parameter.requires_grad for parameter in loaded.parameters())
+
+
+def test_a_compiled_network_is_unwrapped():
+    models.save(torch.compile(tiny(), backend="eager"), "model.safetensors")
+    assert models.load("model.safetensors").scale == 2
+
+
+def test_what_could_not_be_loaded_is_not_saved():
+    with pytest.raises(TypeError, match="got Conv2d"):
+        models.save(torch.nn.Conv2d(1, 1, 1), "model.safetensors")
+    model = tiny()
+    model.output = torch.nn.Conv2d(4, 9, 3)
+    with pytest.raises(ValueError, match="changed after it was built"):
+        models.save(model, "model.safetensors")
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-100]), "truncated"),
+        (lambda path: torch.save({}, path), "not a safetensors file"),
+        (lambda path: safetensors.torch.save_file({"w": torch.ones(1)}, path), "not written by hsirestore"),
+        (lambda path: rewrite(path, format_version="2"), "format version 2"),
+        (lambda path: rewrite(path, architecture="os.system"), "architecture must be"),
+        (lambda path: rewrite(path, arguments={"groups": 10**9}), "more layers"),
+        (lambda path: rewrite(path, arguments={"dim": 10**6}), "ask for"),
+        (lambda path: rewrite(path, arguments={"dim": 10**30}), "describe no SSAformer"),
+        (lambda path: rewrite(path, arguments={"window": 10**5}), "window must be"),
+        (lambda path: rewrite(path, arguments={"colour": 1}), "colour"),
+    ],
+)
+def test_a_bad_file_is_refused(spoil, message):
+    path = Path("model.safetensors")
+    models.save(tiny(), path)
+    spoil(path)
+    with pytest.raises(ValueError, match=f"cannot load model.safetensors.*{message}"):
+        models.load(path)
+
+
+@pytest.mark.parametrize("name", ["ssaformer", "man-denoiser", "component-denoiser"])
+def test_files_of_format_1_still_give_their_outputs(name):
+    stored = ROOT / "tests/stored/format-1"
+    expected = np.load(stored / "outputs.npz")
+    result = models.load(stored / f"{name}.safetensors")(torch.from_numpy(expected["input"]))
+    torch.testing.assert_close(result, torch.from_numpy(expected[name]), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", PRETRAINED)
+def test_shipped_weights_are_small_and_work_in_float16(name):
+    assert (Path(models.__file__).parent / "weights" / f"{name}.safetensors").stat().st_size < 2_000_000
+    model = models.pretrained(name)
+    x = real_cube(side=16)[None, : {"man-denoiser": 20, "component-denoiser": 12}.get(name, 1)].half()
+    with torch.no_grad():
+        torch.testing.assert_close(model(x.float()), model.half()(x).float(), atol=0.02, rtol=0)
+        assert model(torch.zeros_like(x)).isfinite().all()
+
+
+def test_the_shipped_denoiser_removes_case_4():
+    clean = real_cube(side=48)
+    with torch.no_grad():
+        assert psnr(models.pretrained("man-denoiser")(degrade.noise_case(clean, 4)[None])[0], clean) > 28
