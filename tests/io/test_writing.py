@@ -1,0 +1,218 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+import scipy.io
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hsirestore import io
+from hsirestore.io.values import encode
+from tests.helpers import ROOT, external
+
+SUFFIXES = [".tif", ".img", ".bil", ".bip", ".hdr", ".mat", ".npy", ".npz"]
+
+
+def full_scene():
+    return io.Scene(
+        np.arange(-30, 30, dtype="i2").reshape(3, 4, 5),
+        wavelengths=[400.123456789, 550, 2500],
+        fwhm=[5.5, 6, 7],
+        nodata=-30,
+        bad_bands=[False, True, False],
+        scale_factor=[1e-4, 2e-4, 1],
+        offset=[0, 0.5, 0],
+        reflectance_scale=10000,
+        band_names=["blue", "grün", "short wave"],
+        crs="EPSG:32633",
+        transform=(30, 0, 365055.25, 0, -30, 5807085.5),
+    )
+
+
+def assert_same(found, expected):
+    np.testing.assert_array_equal(found.data, expected.data, strict=True)
+    assert found.metadata.keys() == expected.metadata.keys()
+    for name, value in expected.metadata.items():
+        if name == "crs":
+            assert rasterio.CRS.from_user_input(found.crs) == rasterio.CRS.from_user_input(value)
+        elif name == "transform":
+            assert found.transform == pytest.approx(value, rel=1e-13)
+        else:
+            np.testing.assert_equal(getattr(found, name), value, err_msg=name)
+
+
+def files():
+    return {path.name: path.read_bytes() for path in Path().iterdir()}
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_everything_survives_a_round_trip(suffix):
+    io.write(f"a b{suffix}", full_scene())
+    assert_same(io.read(f"a b{suffix}"), full_scene())
+    assert len(files()) == (1 if suffix in (".tif", ".mat", ".npy", ".npz") else 2)
+    assert not any(b".hsirestore-" in content for content in files().values())
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".img", ".mat", ".npy", ".npz"])
+def test_files_of_format_1_still_open_whole(suffix):
+    assert_same(io.read(ROOT / f"tests/stored/format-1/scene{suffix}"), full_scene())
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".img", ".mat", ".npz"])
+def test_real_scenes_survive_a_round_trip(suffix):
+    for path in [
+        "envi/EnMAP_BerlinUrbanGradient.hdr",
+        "envi/emit20250324t221005_jpl_unmix_ex",
+        "tiff/enmap_potsdam_tile_96_96.tif",
+        "tiff/2018_HARV_6_726000_4699000_image_crop_hyperspectral_2018.tif",
+    ]:
+        scene = io.read(external(f"formats/{path}"))
+        io.write(f"a{suffix}", scene, overwrite=True)
+        assert_same(io.read(f"a{suffix}"), scene)
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".img", ".mat", ".npy"])
+@pytest.mark.parametrize("dtype", ["u1", "i1", ">u2", "i4", "u4", "i8", "u8", "f2", ">f4", "f8"])
+def test_every_dtype_keeps_its_values(suffix, dtype):
+    limits = (np.finfo if "f" in dtype else np.iinfo)(np.dtype(dtype))
+    data = np.array([[[limits.min, 1, limits.max]]], dtype)
+    io.write(f"a{suffix}", io.Scene(data))
+    assert io.read(f"a{suffix}").data.tolist() == data.tolist()
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".img"])
+def test_two_thousand_bands_keep_their_metadata(suffix):
+    numbers = np.linspace(1 / 3, 2 / 3, 2000)
+    scene = io.Scene(np.ones((2000, 2, 2), "f4"), wavelengths=numbers * 3000, scale_factor=numbers, nodata=np.nan)
+    io.write(f"a{suffix}", scene)
+    assert_same(io.read(f"a{suffix}"), scene)
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".img", ".npz"])
+def test_a_rotated_grid_and_control_points_survive(suffix):
+    turned = io.Scene(np.ones((1, 4, 5), "u1"), crs="EPSG:32611", transform=(3, 4, 1e5, 4, -3, 4e6))
+    pinned = io.Scene(turned.data, crs="EPSG:4326", gcps=[(0, 0, 10, 50, 0), (4, 0, 10, 49, 0), (0, 5, 11, 50, 0)])
+    io.write(f"turned{suffix}", turned)
+    assert_same(io.read(f"turned{suffix}"), turned)
+    io.write(f"pinned{suffix}", pinned)
+    assert io.read(f"pinned{suffix}").gcps == pinned.gcps
+
+
+def test_other_programs_read_what_we_write():
+    scene = full_scene()
+    for suffix in (".bil", ".mat", ".npy"):
+        io.write(f"a{suffix}", scene)
+    np.testing.assert_array_equal(np.fromfile("a.bil", "<i2").reshape(4, 3, 5), scene.data.transpose(1, 0, 2))
+    np.testing.assert_array_equal(scipy.io.loadmat("a.mat")["cube"], scene.data.transpose(1, 2, 0))
+    np.testing.assert_array_equal(np.load("a.npy"), scene.data)
+
+
+def test_new_data_keeps_the_bounds():
+    rpcs = {"LINE_OFF": "1.5", "SAMP_OFF": "2", "LINE_SCALE": "2", "SAMP_SCALE": "2.5"}  # the centre and half the size
+    scene = io.Scene(np.ones((1, 4, 5)), transform=(30, 0, 600, 0, -30, 900), gcps=[(4, 5, 1, 2, 3)], rpcs=rpcs)
+    large = scene.with_data(np.ones((1, 16, 20)))
+    assert large.bounds == scene.bounds == (600, 780, 750, 900)
+    assert large.gcps == ((16, 20, 1, 2, 3),)
+    assert large.rpcs == {"LINE_OFF": "7.5", "SAMP_OFF": "9.5", "LINE_SCALE": "8.0", "SAMP_SCALE": "10.0"}
+
+
+def test_text_in_a_header_stays_text():
+    name = "a}\nbands = 1\nb.img" if os.name == "posix" else "a}.img"
+    io.write(name, io.Scene(np.ones((2, 3, 3), "u1"), band_names=["x}\nbands = 1\n{", "red, edge"]))
+    scene = io.read(name)
+    assert (scene.data.shape, scene.band_names.tolist()) == ((2, 3, 3), ["x) bands : 1 (", "red; edge"])
+
+
+def test_an_existing_file_and_anothers_header_are_safe():
+    io.write("a.bsq", full_scene())
+    before, other = files(), io.Scene(np.ones((1, 2, 2), "u1"))
+    with pytest.raises(FileExistsError, match="overwrite"):
+        io.write("a.bsq", other)
+    for name in ("a.img", "a.bsq.img"):
+        with pytest.raises(FileExistsError, match=r"a\.bsq uses the header"):
+            io.write(name, other, overwrite=True)
+    assert files() == before
+    Path("a.bsq.aux.xml").write_text("<PAMDataset><GeoTransform>1, 2, 0, 3, 0, -2</GeoTransform></PAMDataset>")
+    io.write("a.hdr", other, overwrite=True)
+    assert_same(io.read("a.bsq"), other)
+
+
+@pytest.mark.parametrize("failing_move", range(4))
+def test_an_interrupt_between_the_two_envi_files_loses_nothing(failing_move, monkeypatch):
+    io.write("a.img", full_scene())
+    before, moves, replace = files(), iter(range(99)), Path.replace
+
+    def interrupted(source, destination):
+        replace(source, destination)
+        if next(moves) == failing_move:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        io.write("a.img", io.Scene(np.ones((1, 2, 2), "u1")), overwrite=True)
+    assert files() == before
+
+
+FULL_DISK = """
+import resource, signal, sys
+import numpy as np
+from hsirestore import io
+import rasterio, h5py, scipy.io
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (20000, 20000))
+for name in sys.argv[1:]:
+    try:
+        io.write(name, io.Scene(np.ones((9, 30, 30), "f4")), overwrite=True)
+    except OSError:
+        print(name)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on file size")
+def test_a_full_disk_is_an_error_and_loses_nothing():
+    names = ["a.tif", "a.img", "a.mat", "a.npy", "a.npz"]
+    for name in names:
+        io.write(name, full_scene())
+    before = files()
+    assert (
+        subprocess.run([sys.executable, "-B", "-c", FULL_DISK, *names], capture_output=True, text=True).stdout.split()
+        == names
+    )
+    assert files() == before
+
+
+@given(
+    st.sampled_from(["u1", "i2", "u2", "i4", "i8", "u8", "f4"]), st.sampled_from(["min", "max", 0]), st.floats(width=32)
+)
+def test_encoding_never_wraps_or_lands_on_no_data(dtype, where, value):
+    limits = (np.finfo if dtype == "f4" else np.iinfo)(dtype)
+    nodata = where and max(min(float(getattr(limits, where)), 2.0**53), -(2.0**53))
+    values = np.array([value, nodata, nodata + 0.3, np.nan])
+    stored = encode(values, np.dtype(dtype), nodata)
+    valid = ~np.isnan(values)
+    assert (stored == np.dtype(dtype).type(nodata)).tolist() == (~valid).tolist()
+    np.testing.assert_allclose(
+        stored[valid].astype(float), values[valid].clip(float(limits.min), float(limits.max)), atol=1, rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: io.Scene(np.ones((2, 2))), r"\(bands, H, W\)"),
+        (lambda: io.Scene(np.ones((2, 2, 3)), wavelengths=[1, 2, 3]), "each of 2 bands"),
+        (lambda: io.Scene(np.ones((2, 2, 3)), bad_bands=[0, 1]), "booleans"),
+        (lambda: io.write("a.png", full_scene()), "must end in"),
+        (lambda: io.write("a.tif", np.ones((2, 2, 2))), "must be a Scene"),
+        (lambda: io.write("a.img", io.Scene(np.ones((1, 2, 2)), transform=(1, 1, 0, 0, -1, 0))), "sheared"),
+        (lambda: io.write("a.mat", io.Scene(np.broadcast_to(0.0, (128, 2304, 2048)))), "at most 2 GiB"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_no_file(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
+    assert not files()
