@@ -1,0 +1,86 @@
+"""The commands and their options."""
+
+import argparse
+from pathlib import Path
+from typing import NoReturn
+
+from hsirestore import __version__
+
+_DTYPES = ("uint8", "int16", "uint16", "int32", "uint32", "float32", "float64")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(
+        prog="hsirestore", description="Restore and score hyperspectral scenes in ENVI, GeoTIFF, MAT and NumPy files."
+    )
+    top.add_argument("--version", action="version", version=f"hsirestore {__version__}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, **files: str) -> argparse.ArgumentParser:
+        new = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        for file, about in files.items():
+            new.add_argument(file, type=Path, metavar=file.upper(), help=about)
+        _reading_options(new, "", "a MAT or NumPy file")
+        new.add_argument("--plot", type=Path, metavar="FILE", help="also write a picture (.png, .pdf, .svg)")
+        new.add_argument("--overwrite", action="store_true", help="replace existing files")
+        new.add_argument("--quiet", action="store_true", help="show no progress bar")
+        return new
+
+    command("info", "describe a scene", input="the scene")
+
+    evaluate = command(
+        "evaluate",
+        "print the six scores",
+        pred="a scene, or a folder of them",
+        target="the reference, or a folder paired by name",
+    )
+    evaluate.add_argument("--scale", type=float, help="the enlargement, for ERGAS; 1 for denoising")
+    evaluate.add_argument(
+        "--data-range",
+        type=data_range,
+        metavar="RANGE",
+        help="for PSNR and SSIM, in the target's stored units: a number or band_max (default: 1)",
+    )
+    evaluate.add_argument(
+        "--ssim-window", choices=("gaussian", "uniform"), default="gaussian", help="default: gaussian"
+    )
+    evaluate.add_argument("--format", choices=("table", "json", "csv"), default="table", help="default: table")
+    for side in ("pred", "target"):
+        _reading_options(evaluate, f"{side}-", f"{side.upper()} alone")
+
+    files = {"input": "the scene", "output": "where to write; the suffix picks the format"}
+    degrade = command("degrade", "reduce a scene or add noise, in the order of the options below", **files)
+    degrade.add_argument("--scale", type=float, help="reduce by this factor, as MATLAB's imresize does")
+    degrade.add_argument("--poisson", type=float, metavar="PEAK", help="shot noise, with this many photons at white")
+    degrade.add_argument(
+        "--gaussian", "--sigma", type=float, metavar="SIGMA", help="Gaussian noise, in the stored units"
+    )
+    degrade.add_argument("--case", type=int, choices=(1, 2, 3, 4), help="one of the denoising paper's noise cases")
+    degrade.add_argument("--stripes", type=int, metavar="BANDS", help="stripes on this many bands")
+    degrade.add_argument("--impulse", type=float, metavar="DENSITY", help="salt and pepper on every band")
+    degrade.add_argument("--deadlines", type=int, metavar="BANDS", help="dead columns on this many bands")
+    degrade.add_argument("--data-range", type=float, metavar="WHITE", help="the stored value of white (default: 1)")
+    degrade.add_argument("--seed", type=int, default=0, help="default: 0")
+
+    denoise = command("denoise", "remove noise, stripes, impulses and dead lines", **files)
+    upscale = command("upscale", "enlarge a scene", **files)
+    upscale.add_argument("--scale", type=int, choices=(2, 4, 8), required=True, help="the enlargement")
+    for writer in (degrade, denoise, upscale):
+        writer.add_argument("--dtype", choices=_DTYPES, help="the output's data type (default: the input's)")
+    for network in (denoise, upscale):
+        network.add_argument("--device", default="cpu", help="such as cuda or mps (default: cpu)")
+    return top
+
+
+def data_range(text: str) -> float | str:
+    return text if text == "band_max" else float(text)
+
+
+def _reading_options(command: argparse.ArgumentParser, prefix: str, subject: str) -> None:
+    command.add_argument(f"--{prefix}variable", metavar="NAME", help=f"the array to read from {subject}")
+    command.add_argument(f"--{prefix}band-axis", type=int, metavar="AXIS", help=f"the band axis in {subject}: 0 or -1")

@@ -1,0 +1,39 @@
+"""`hsirestore info`."""
+
+import re
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+from hsirestore.cli._files import open_scene, picture_writer
+
+
+def info(args: Namespace) -> None:
+    write_picture = picture_writer(args)
+    with open_scene(args.input, args) as scene:
+        bands, height, width = scene.data.shape
+        lines = {
+            "size": f"{bands} bands × {height} rows × {width} columns",
+            "data type": scene.data.dtype.name,
+            "wavelengths": _span(scene.wavelengths, " nm"),
+            "bad bands": None if scene.bad_bands is None else f"{scene.bad_bands.sum()} of {bands}",
+            "no-data": _span(scene.nodata),
+            "scale factor": _span(scene.scale_factor),
+            "offset": _span(scene.offset),
+            "reflectance scale": _span(scene.reflectance_scale),
+            "coordinates": scene.crs and re.sub(r'^\w+\["([^"]*)".*', r"\1", scene.crs, flags=re.DOTALL),
+            "bounds": scene.bounds and "left {:.10g}, bottom {:.10g}, right {:.10g}, top {:.10g}".format(*scene.bounds),
+            "control points": scene.gcps and len(scene.gcps),
+        }
+        print("\n".join(f"{name:<19}{text}" for name, text in lines.items() if text))
+        if write_picture:
+            from hsirestore import plot
+
+            write_picture(plot.compare({args.input.name: scene}))
+
+
+def _span(values: Any, unit: str = "") -> str | None:
+    if values is None:
+        return None
+    return " to ".join(dict.fromkeys(f"{end:.8g}" for end in (np.min(values), np.max(values)))) + unit

@@ -1,0 +1,135 @@
+"""`hsirestore evaluate`."""
+
+import csv
+import json
+import math
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import hsirestore
+from hsirestore import metrics
+from hsirestore._cubes import Array
+from hsirestore.cli._files import open_scene, picture_writer
+from hsirestore.io import Scene
+from hsirestore.io.files import scenes_in
+from hsirestore.io.values import Values
+
+Row = dict[str, float | None]
+
+
+def evaluate(args: Namespace) -> None:
+    write_picture = picture_writer(args)
+    if args.pred.is_dir() and args.target.is_dir():
+        if write_picture:
+            raise ValueError("--plot takes two files, not two folders")
+        rows = {name: _score(*pair, args).to_dict() for name, pair in _pairs(args.pred, args.target).items()}
+        _print_many(rows, args.format)
+        return
+
+    scores = _score(args.pred, args.target, args)
+    if args.format == "json":
+        print(json.dumps(_for_json(scores.to_dict()), indent=2))
+    elif args.format == "csv":
+        _print_csv([(args.pred.name, scores.to_dict())])
+    else:
+        print(str(scores).replace("pass scale", "pass --scale"))
+    if write_picture:
+        with open_scene(args.pred, args, "pred") as pred, open_scene(args.target, args, "target") as target:
+            write_picture(hsirestore.plot.report(_in_units_of(target, pred), target, data_range=args.data_range))
+
+
+def _score(pred_path: Path, target_path: Path, args: Namespace) -> metrics.Scores[float]:
+    with open_scene(pred_path, args, "pred") as pred, open_scene(target_path, args, "target") as target:
+        if args.data_range is None and target.data.dtype.kind != "f":
+            raise ValueError(f"{target_path} holds integers, so pass --data-range, such as 10000 or band_max")
+        try:
+            return metrics.evaluate(
+                Values(_in_units_of(target, pred)),
+                Values(target),
+                scale=args.scale,
+                data_range=args.data_range,
+                ssim_window=args.ssim_window,
+                band_axis=0,
+                progress=not args.quiet,
+            )
+        except ValueError as error:
+            raise ValueError(f"cannot score {pred_path} against {target_path}: {error}") from error
+
+
+class _Converted(Values):
+    """A scene's values times a gain, plus a shift, for each band."""
+
+    def __init__(self, scene: Scene, gain: Array, shift: Array) -> None:
+        super().__init__(scene)
+        self.gain, self.shift, self.dtype = gain[:, None, None], shift[:, None, None], np.dtype(np.float64)
+
+    def __getitem__(self, index: Any) -> Array:
+        converted: Array = super().__getitem__(index) * self.gain[index[0]] + self.shift[index[0]]
+        return converted
+
+
+def _in_units_of(target: Scene, pred: Scene) -> Scene:
+    """`pred` in the target's stored units, where both files state their units and these differ."""
+    units = [_units(scene) for scene in (pred, target)]
+    if units[0] is None or units[1] is None or pred.data.shape != target.data.shape or np.array_equal(*units):
+        return pred
+    (pred_gain, pred_shift), (target_gain, target_shift) = units
+    return Scene(_Converted(pred, pred_gain / target_gain, (pred_shift - target_shift) / target_gain))
+
+
+def _units(scene: Scene) -> Any:
+    """Each band's gain and offset as a `(2, bands)` array, or `None` if the file states neither."""
+    if not scene.metadata.keys() & {"scale_factor", "offset", "reflectance_scale"}:
+        return None
+    ones = np.ones(scene.data.shape[0])
+    gain = ones / (scene.reflectance_scale or 1) if scene.scale_factor is None else scene.scale_factor
+    return np.stack([gain, 0 * ones if scene.offset is None else scene.offset])
+
+
+def _pairs(pred_folder: Path, target_folder: Path) -> dict[str, tuple[Path, Path]]:
+    """Scenes paired by their name without its suffix. None may be left over, or the mean would mislead."""
+    preds, targets = scenes_in(pred_folder), scenes_in(target_folder)
+    if alone := [str((preds | targets)[name]) for name in sorted(preds.keys() ^ targets.keys())]:
+        raise ValueError(f"the other folder has no scene of the same name for {', '.join(alone)}")
+    if not preds:
+        raise ValueError(f"there are no scenes in {pred_folder} and {target_folder}")
+    return {name: (preds[name], targets[name]) for name in preds}
+
+
+def _print_many(rows: dict[str, Row], style: str) -> None:
+    columns = {score: [row[score] for row in rows.values()] for score in next(iter(rows.values()))}
+    mean: Row = {
+        score: None if None in values else sum(filter(None, values)) / len(values) for score, values in columns.items()
+    }
+    if style == "json":
+        print(
+            json.dumps(
+                {"scenes": {name: _for_json(row) for name, row in rows.items()}, "mean": _for_json(mean)}, indent=2
+            )
+        )
+    elif style == "csv":
+        _print_csv([*rows.items(), ("mean", mean)])
+    else:
+        width = max(len(name) for name in [*rows, "scene"])
+        print(f"{'scene':<{width}}" + "".join(f"{score.upper():>11}" for score in mean))
+        for name, row in [*rows.items(), ("mean", mean)]:
+            print(f"{name:<{width}}" + "".join(f"{'-':>11}" if x is None else f"{x:#11.5g}" for x in row.values()))
+        if mean["ergas"] is None:
+            print("For ERGAS, pass --scale (1 for denoising).")
+
+
+def _print_csv(rows: list[tuple[str, Row]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(["scene", *rows[0][1]])
+    for name, row in rows:
+        formula = name.lstrip().startswith(("=", "+", "-", "@")) or name.startswith(("\t", "\r", "\n"))
+        writer.writerow([f"'{name}" if formula else name, *row.values()])  # the quote makes a spreadsheet show text
+
+
+def _for_json(row: Row) -> dict[str, float | str | None]:
+    """JSON has no infinity or NaN, so they become the strings that `float()` and JavaScript's `Number()` read."""
+    return {name: x if x is None or math.isfinite(x) else json.dumps(x) for name, x in row.items()}

@@ -1,0 +1,156 @@
+import csv
+import json
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hsirestore
+from hsirestore import io, metrics
+from hsirestore.cli import main
+from hsirestore.io.values import Values
+from tests.helpers import real_cube
+
+
+@pytest.fixture
+def run(capsys):
+    def run(line, status=0):
+        try:
+            found = main(line.split())
+        except SystemExit as exit:
+            found = exit.code
+        output = capsys.readouterr()
+        assert found == status, output.err
+        return output.err if status else output.out
+
+    return run
+
+
+@pytest.fixture
+def scene():
+    data = (real_cube(step=10, side=32).numpy() * 9000).astype("i2")
+    data[2] = data[:, :4, :6] = -32768
+    wavelengths = np.linspace(420, 2400, len(data))
+    scene = io.Scene(
+        data, nodata=-32768, wavelengths=wavelengths, crs="EPSG:32633", transform=(30, 0, 600, 0, -30, 900)
+    )
+    io.write("in.tif", scene)
+    return scene
+
+
+def test_help_and_info_do_not_load_torch(scene):
+    for arguments in (["--help"], ["denoise", "--help"], ["info", "in.tif"]):
+        done = subprocess.run(
+            [sys.executable, "-X", "importtime", "-m", "hsirestore", *arguments], capture_output=True, text=True
+        )
+        assert done.returncode == 0
+        assert " torch\n" not in done.stderr
+    for fact in ("17 bands × 32 rows × 32 columns", "int16", "420 to 2400 nm", "-32768", "UTM zone 33N", "left 600"):
+        assert fact in done.stdout
+
+
+@pytest.mark.parametrize("output", ["out.tif", "out.bip", "out.mat"])
+def test_denoise_gives_the_librarys_result_in_the_inputs_type(run, scene, output):
+    run(f"denoise in.tif {output} --plot picture.png")
+    result, expected = io.read(output), hsirestore.denoise(scene.values(), band_axis=0)
+    assert (result.data.dtype, result.nodata, result.bounds) == ("int16", -32768, scene.bounds)
+    np.testing.assert_allclose(result.values(), expected, atol=0.501)
+    assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_upscale_keeps_the_bounds_and_the_no_data(run, scene):
+    run("upscale in.tif out.tif --scale 4 --dtype float32")
+    result = io.read("out.tif")
+    assert (result.data.dtype, result.bounds, result.transform[0]) == ("float32", scene.bounds, 7.5)
+    np.testing.assert_array_equal(result.wavelengths, scene.wavelengths)
+    np.testing.assert_array_equal(result.data == -32768, (scene.data == -32768).repeat(4, 1).repeat(4, 2))
+
+
+def test_degrade_is_seeded_clips_and_keeps_no_data(run, scene):
+    run("degrade in.tif small.img --scale 3")
+    assert (io.read("small.img").data.shape, io.read("small.img").transform[0]) == ((17, 11, 11), pytest.approx(90))
+    for name in ("a", "b"):
+        run(f"degrade in.tif {name}.tif --gaussian 1e6")
+    noisy = io.read("a.tif").data
+    np.testing.assert_array_equal(noisy, io.read("b.tif").data)
+    np.testing.assert_array_equal(noisy == -32768, scene.data == -32768)
+    assert (np.abs(noisy[scene.data != -32768]) == 32767).mean() > 0.9
+    run("degrade in.tif c.tif --case 4 --data-range 9000 --dtype uint16")
+    np.testing.assert_array_equal(np.isnan(io.read("c.tif").values()), scene.data == -32768)
+
+
+def test_evaluate_agrees_with_the_library(run, scene):
+    run("degrade in.tif noisy.npz --gaussian 300")
+    expected = metrics.evaluate(io.read("noisy.npz").values(), scene.values(), data_range=9000, scale=1, band_axis=0)
+    found = json.loads(run("evaluate noisy.npz in.tif --data-range 9000 --scale 1 --format json --plot report.png"))
+    assert found == pytest.approx(dict(expected))
+    assert "pass --scale" in run("evaluate noisy.npz in.tif --data-range band_max")
+    assert Path("report.png").exists()
+
+
+def test_evaluate_minds_the_scale_factors(run, scene):
+    io.write("target.tif", replace(scene, scale_factor=1e-4))
+    io.write("pred.img", io.Scene((Values(scene)[:, :, :] + 100) / 10, reflectance_scale=1000))
+    assert json.loads(run("evaluate pred.img target.tif --data-range 10000 --format json"))["psnr"] == pytest.approx(
+        40, abs=1e-3
+    )
+
+
+def test_folders_pair_by_name_and_print_valid_json_and_safe_csv(run):
+    cube = np.random.default_rng(0).random((2, 12, 12))
+    for folder in ("pred", "target"):
+        os.mkdir(folder)
+    for name, error in (("=1+1", 0.1), ("same", 0)):
+        io.write(f"pred/{name}.img", io.Scene(cube + error))
+        np.save(f"target/{name}.npy", cube.transpose(1, 2, 0))
+    line = "evaluate pred target --target-band-axis -1 --format"
+    found = json.loads(run(f"{line} json"), parse_constant=pytest.fail)
+    assert (found["scenes"]["=1+1"]["psnr"], found["scenes"]["same"]["psnr"]) == (pytest.approx(20), "Infinity")
+    assert found["mean"]["rmse"] == pytest.approx(0.05)
+    assert [row["scene"] for row in csv.DictReader(run(f"{line} csv").splitlines())] == ["'=1+1", "same", "mean"]
+    assert "mean" in run(f"{line} table")
+    os.remove("target/same.npy")
+    assert "same.hdr" in run(f"{line} table", 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("", 2, "required"),
+        ("upscale in.tif out.tif --scale 3", 2, "invalid choice"),
+        ("info missing.tif", 1, "no such file"),
+        ("info bare.npy", 1, "pass --band-axis: -1"),
+        ("evaluate in.tif in.tif", 1, "pass --data-range"),
+        ("evaluate in.tif bare.npy --band-axis 0", 1, "same shape"),
+        ("degrade in.tif out.tif", 1, "say how"),
+        ("degrade in.tif out.tif --case 1", 1, "--data-range"),
+        ("denoise in.tif bare.npy", 1, "pass --overwrite"),
+        ("denoise in.tif in.tif --overwrite", 1, "would destroy the input"),
+        ("denoise a.bsq a.hdr --overwrite", 1, "would destroy the input"),
+        ("denoise a.bsq a.img --overwrite", 1, "a.bsq uses the header a.hdr"),
+        ("denoise in.tif nowhere/out.tif", 1, "no folder"),
+        ("denoise in.tif out.tif --device abacus", 1, "abacus"),
+        ("denoise in.tif out.tif --plot in.tif --overwrite", 1, "--plot must end in"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_changes_nothing(run, scene, line, status, message):
+    np.save("bare.npy", np.ones((2, 3, 4)))
+    io.write("a.bsq", scene)
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    (error,) = run(line, status).splitlines()
+    assert message in error
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_nothing(run, scene, stop, monkeypatch):
+    monkeypatch.setattr(Values, "__setitem__", lambda *_: signal.raise_signal(stop))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    assert "interrupted" in run("denoise in.tif out.img", 130)
+    signal.signal(signal.SIGINT, previous)
+    assert os.listdir() == ["in.tif"]

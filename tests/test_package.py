@@ -1,0 +1,33 @@
+import subprocess
+import sys
+
+import pytest
+
+WITHOUT_EXTRAS = """
+import sys
+sys.modules.update(dict.fromkeys(["rasterio", "h5py", "matplotlib", "torchmetrics", "torchvision"]))
+from hsirestore import *
+cube = io.sample().data[:20, :16, :16]
+print(metrics.rmse(denoise(cube, band_axis=0), cube, band_axis=0) > 0)
+uses = ["io.write('a.tif', io.Scene(cube))", "from hsirestore import plot", "import hsirestore.metrics.torchmetrics"]
+for line in uses:
+    try:
+        exec(line)
+    except ImportError as error:
+        print(str(error).partition(": ")[2])
+"""
+
+
+def test_the_core_needs_no_extra_and_a_missing_one_gives_its_install_line():
+    output = subprocess.run([sys.executable, "-c", WITHOUT_EXTRAS], capture_output=True, text=True, check=True).stdout
+    assert output.splitlines() == [
+        "True",
+        *(f'pip install "hsirestore[{extra}]"' for extra in ("io", "plot", "torchmetrics")),
+    ]
+
+
+def test_an_unknown_name_is_an_attribute_error():
+    import hsirestore
+
+    with pytest.raises(AttributeError, match="train"):
+        _ = hsirestore.train
