@@ -13,8 +13,8 @@ from hsirestore._cubes import ALL, Array, Batch, CubeLike, as_mask, as_pair
 from hsirestore._regions import Region, regions, spans, with_progress
 
 # Values read at once, and values worked on at once. A GPU needs far larger blocks to stay busy.
-_READ = {"cpu": 2**22, "gpu": 2**26}
-_WORK = {"cpu": 2**19, "gpu": 2**25}
+_READ = {"cpu": 2**23, "gpu": 2**26}
+_WORK = {"cpu": 2**20, "gpu": 2**25}
 
 T = TypeVar("T")
 
@@ -30,12 +30,10 @@ class Block(NamedTuple):
         index = (ALL, bands, rows, columns)
         return Block(self.pred[index], self.target[index], None if self.valid is None else self.valid[index])
 
-    def split(self, axis: int) -> Iterator[tuple[slice, "Block"]]:
+    def split(self, axis: int, step: int | None = None) -> Iterator[tuple[slice, "Block"]]:
         """Parts of the working size, cut along the bands (1) or the rows (2)."""
         size = self.target.shape[axis]
-        step = max(1, _WORK[_kind(self.target.device)] * size // self.target.numel())
-        if axis == 1 and step > 4:
-            step = 8 * round(step / 8)  # whole vector registers
+        step = step or max(1, _WORK[_kind(self.target.device)] * size // self.target.numel())
         for span in spans(size, step):
             yield span, self.part(bands=span) if axis == 1 else self.part(rows=span)
 

@@ -65,7 +65,19 @@ def conv3x3(inputs: int, outputs: int) -> nn.Conv2d:
 
 def mlp(dim: int, ratio: float) -> nn.Sequential:
     hidden = max(1, int(dim * ratio))
-    return nn.Sequential(nn.Conv2d(dim, hidden, 1), nn.GELU(), nn.Conv2d(hidden, dim, 1))
+    return nn.Sequential(nn.Conv2d(dim, hidden, 1), _ChannelGELU(), nn.Conv2d(hidden, dim, 1))
+
+
+class _ChannelGELU(nn.Module):
+    """GELU on a contiguous view of a channels-last tensor, for which a CPU has a faster kernel.
+
+    Without gradients it works in place, since the hidden layer is a block's largest tensor.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        in_place = not input.requires_grad and not torch.compiler.is_compiling()
+        result: Tensor = (torch.ops.aten.gelu_ if in_place else F.gelu)(input.permute(0, 2, 3, 1))
+        return result.permute(0, 3, 1, 2)
 
 
 class ChannelNorm(nn.LayerNorm):

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from hsirestore._checks import check_integer, check_number
 from hsirestore.models._layers import channels_last, check_input, windows_across
 
-# Keys, values and scores in flight at once: about a CPU's cache, or enough to keep a GPU busy.
-_CPU_CHUNK, _GPU_CHUNK = 2**22, 2**28
+# Keys and values in flight at once: about a CPU's cache, or enough to keep a GPU busy.
+_CPU_CHUNK, _GPU_CHUNK = 2**20, 2**26
 _MAX_WINDOWS = 2**15  # CUDA's fused kernels put the batch on a grid axis of 65,535
 
 
@@ -43,18 +43,18 @@ class OverlappingCrossAttention(nn.Module):
         # One row for each pixel, and a last row of zeros that stands for every place beyond the image.
         qkv = self.qkv(channels_last(x)).permute(0, 2, 3, 1).reshape(-1, 3, self.heads, self.dim // self.heads)
         # CUDA's fused kernels need a head size that is a multiple of 8, and zeros change no dot product.
-        qkv = F.pad(qkv, (0, -qkv.shape[-1] % 8, 0, 0, 0, 0, 0, 1))
+        q, kv = (F.pad(part, (0, -qkv.shape[-1] % 8, 0, 0, 0, 0, 0, 1)).contiguous() for part in qkv.split([1, 2], 1))
         queries, keys = (self._window_pixels(x, down, across, side) for side in (self.window, self.key_window))
 
         bias = self._position_bias().to(qkv.dtype)
         if torch.compiler.is_compiling() or (torch.is_grad_enabled() and qkv.requires_grad):
             # Chunks would fix a graph's size, and save no memory where every activation is kept.
-            mixed = self._attend(qkv, queries, keys, bias)
+            mixed = self._attend(q, kv, queries, keys, bias)
         else:
-            cost = self.key_window**2 * (2 * self.dim + self.heads * self.window**2)
+            cost = 2 * self.dim * self.key_window**2
             step = min(max(1, (_CPU_CHUNK if x.is_cpu else _GPU_CHUNK) // cost), _MAX_WINDOWS)
             chunks = zip(queries.split(step), keys.split(step), strict=True)
-            mixed = torch.cat([self._attend(qkv, *chunk, bias) for chunk in chunks])
+            mixed = torch.cat([self._attend(q, kv, *chunk, bias) for chunk in chunks])
 
         mixed = mixed.reshape(-1, self.dim).index_select(0, self._pixel_places(x, down, across))
         result: Tensor = self.project(mixed.view(images, height, width, self.dim).permute(0, 3, 1, 2))
@@ -63,11 +63,11 @@ class OverlappingCrossAttention(nn.Module):
     def extra_repr(self) -> str:
         return f"dim={self.dim}, heads={self.heads}, window={self.window}, key_window={self.key_window}"
 
-    def _attend(self, qkv: Tensor, queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
-        """Attention in the windows whose rows of `qkv` are given; returns `(windows, window², heads, head size)`."""
+    def _attend(self, q: Tensor, kv: Tensor, queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
+        """Attention in the windows whose rows of `q` and `kv` are given; returns `(windows, window², heads, head size)`."""
         size = self.dim // self.heads
-        query = qkv[:, 0].index_select(0, queries.flatten()).unflatten(0, queries.shape).transpose(1, 2)
-        key, value = qkv[:, 1:].index_select(0, keys.flatten()).unflatten(0, keys.shape).permute(2, 0, 3, 1, 4)
+        query = q.index_select(0, queries.flatten())[:, 0].unflatten(0, queries.shape).transpose(1, 2)
+        key, value = kv.index_select(0, keys.flatten()).unflatten(0, keys.shape).permute(2, 0, 3, 1, 4)
         mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=size**-0.5)
         return mixed.transpose(1, 2)[..., :size]
 

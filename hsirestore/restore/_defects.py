@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hsirestore.restore._subspace import MANY_BANDS, Subspace, any_along, fit_subspace
-from hsirestore.restore._survey import PATCH
+from hsirestore.restore._survey import PATCH, squares
 
 _STUCK_VALUES = 4  # a band, at most
 _COMMON = 0.02  # the share of impulses from which a band is known to suffer from them
@@ -98,7 +98,7 @@ def fit(sample: Tensor, destriped: Tensor) -> tuple[Subspace, Defects] | None:
     Stuck values are sought in `sample`, as it was measured, and all else in `destriped`.
     """
     low, high = (extreme(sample.nan_to_num().flatten(1), 1, True) for extreme in (torch.amin, torch.amax))
-    defects = Defects(_recurring(sample.flatten(1)), torch.full_like(low, 1e-3), (high - low).clamp(min=1))
+    defects = Defects(_recurring(sample), torch.full_like(low, 1e-3), (high - low).clamp(min=1))
     # Part of the sample is enough here, and quick.
     pixels = any_along(~sample.isnan(), 0).sum(1).cumsum(0)
     some = int((pixels < max(2048, 8 * len(sample))).sum()) + 1
@@ -149,8 +149,9 @@ def _bridged(spectra: Tensor, missing: Tensor) -> Tensor:
     return guess
 
 
-def _recurring(values: Tensor) -> Tensor:
-    """The values of each band that occur far more often than those next to them in its histogram."""
+def _recurring(sample: Tensor) -> Tensor:
+    """The values of each band that occur far more often than those next to them in its histogram, but fill no area."""
+    values = sample.flatten(1)
     found = np.full((_STUCK_VALUES, len(values)), np.nan, np.float32)
     for band, column in enumerate(values.numpy() if len(values) >= MANY_BANDS else []):
         levels, counts = np.unique(column[~np.isnan(column)], return_counts=True)
@@ -159,8 +160,20 @@ def _recurring(values: Tensor) -> Tensor:
             around = np.max([padded[start:][: len(counts)] for start in (0, 1, 3, 4)], 0)
             often = (counts > 5 * around) & (counts > 0.002 * total) & (counts < 0.6 * total)
             spikes = levels[often][np.argsort(-counts[often])][:_STUCK_VALUES]
+            spikes = [spike for spike in spikes if not _fills_areas(squares(sample[band]), float(spike))]
             found[: len(spikes), band] = spikes
     return torch.from_numpy(found[~np.isnan(found).all(1)])
+
+
+def _fills_areas(patches: Tensor, value: float) -> bool:
+    """Whether a value clusters along both axes, as clipped water or a saturated roof does and a dead line does not."""
+    hit, valid = patches == value, ~patches.isnan()
+    share = hit.sum() / valid.sum()
+    chances = []
+    for axis in (1, 2):
+        (near, far), (near_valid, far_valid) = hit.chunk(2, axis), valid.chunk(2, axis)
+        chances.append(2 * (near & far).sum() / ((near & far_valid).sum() + (far & near_valid).sum()).clamp(min=1))
+    return bool(min(chances) > share + 0.25 * (1 - share))
 
 
 def _without_clipping(stuck: Tensor, sample: Tensor, surprise: Tensor, low: Tensor, high: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from hsirestore._regions import Region
 
 PATCH = 8
 _SAMPLE_VALUES, _SAMPLE_PATCHES = 2**23, 1024
-_FURTHEST = 1e9  # spreads from the median; beyond it, float32 cannot hold the rest of the band
+_SENTINEL = 1e15  # fill values such as 1e20 and −3.4e38 lie beyond it, and would drown the rest of a band in float32
 
 
 @dataclass(frozen=True)
@@ -79,15 +79,16 @@ def _centre_and_spread(values: Tensor, least: Tensor, most: Tensor) -> tuple[Ten
     centre = centre.where(~centre.isnan(), least)
     distance = (some - centre[:, 0]).abs()
     spread = distance.where(distance > 0, torch.nan).nanmedian(1).values[:, None, None]
-    spread = spread.where(~spread.isnan(), most / 2 - least / 2)
-    for extreme in (least, most):
-        far = ~(_standardise(extreme, centre, spread).abs() <= _FURTHEST)
-        if far.any():
-            raise ValueError(
-                f"cube holds {extreme[far][0]:g} in a band whose values lie near {centre[far][0]:g}; "
-                "if that is no-data, mark it as NaN or through mask="
-            )
-    return centre, spread
+    spread = spread.nan_to_num(0)
+
+    size = torch.cat([least, most]).abs().flatten()
+    if len(size) and size.max() > max(_SENTINEL, 1e8 * float((centre.abs() + spread).max())):
+        raise ValueError(
+            f"cube holds {torch.cat([least, most]).flatten()[size.argmax()]:g} among far smaller values; "
+            "if that is no-data, mark it as NaN or through mask="
+        )
+    # A band may be nearly constant apart from a few pixels, which must still be of moderate size in standard units.
+    return centre, spread.maximum(most * 1e-4 - least * 1e-4).clamp(min=torch.finfo(spread.dtype).tiny)
 
 
 def _standardise(x: Tensor, centre: Tensor, spread: Tensor) -> Tensor:

@@ -38,7 +38,7 @@ def test_oca_equals_a_loop_over_windows(height, width, window, overlap, heads):
 
 
 def test_oca_in_chunks_equals_the_loop(monkeypatch):
-    monkeypatch.setattr(overlapping_attention, "_CPU_CHUNK", 20000)
+    monkeypatch.setattr(overlapping_attention, "_CPU_CHUNK", 5000)
     block, x = shaken(models.OverlappingCrossAttention(12, heads=4)), torch.randn(2, 12, 13, 11)
     with torch.no_grad():
         torch.testing.assert_close(block(x), plain_oca(block, x))

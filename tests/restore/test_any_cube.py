@@ -80,7 +80,9 @@ def test_no_data_enters_nothing_and_stays_no_data(restore, scale):
 def test_constant_bands_pass_through(restore, scale):
     cube = noisy()
     cube[2], cube[7] = 0, 0.3
+    cube[9] *= torch.where(torch.rand(24, 24) < 0.1, 1, 1e-19)  # as where a product was clipped and then resampled
     result = restore(cube)
+    assert result.abs().max() < 2
     assert (result[2] == 0).all()
     assert (result[7] == cube[7, 0, 0]).all()
     assert (restore(torch.full((3, 9, 9), 7.0)) == 7).all()

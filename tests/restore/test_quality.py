@@ -75,6 +75,15 @@ def test_a_road_down_a_column_is_not_taken_for_a_stripe():
     assert (restored - clean)[:, :, 30].square().mean().sqrt() < 0.05
 
 
+def test_water_that_was_clipped_to_zero_is_not_taken_for_dead_detectors():
+    cube = degrade.gaussian_noise(smooth_scene(64), 0.01)
+    cube[:, 10:40, 10:40] = degrade.gaussian_noise(
+        torch.linspace(0.3, -0.2, len(cube)).view(-1, 1, 1).expand(-1, 30, 30), 0.01
+    )
+    cube = cube.clamp(min=0)
+    assert denoise(cube)[-20:, 10:40, 10:40].abs().mean() < 0.005
+
+
 def test_an_unmarked_border_passes_through_and_does_no_harm():
     clean = real_cube()
     noisy = degrade.gaussian_noise(clean, 0.1)
