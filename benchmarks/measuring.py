@@ -1,0 +1,58 @@
+"""Time and peak memory."""
+
+import ctypes
+import re
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import torch
+
+Work = Callable[[], object]
+
+
+def seconds(*works: Work, device: str = "cpu", rounds: int = 5) -> list[float]:
+    """The median time of each, taken by turns so that a busy machine slows them alike. A first round warms up."""
+    times: list[list[float]] = [[] for _ in works]
+    for _ in range(rounds + 1):
+        for work, taken in zip(works, times, strict=True):
+            start = time.perf_counter()
+            work()
+            if device != "cpu":
+                torch.accelerator.synchronize()
+            taken.append(time.perf_counter() - start)
+    return [median(taken[1:]) for taken in times]
+
+
+def megabytes(work: Work, device: str = "cpu") -> float:
+    """The peak memory that `work` adds: allocated on CUDA, resident on Linux, and otherwise NaN."""
+    if device.startswith("cuda"):
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+    if device != "cpu" or sys.platform != "linux":
+        return float("nan")
+    ctypes.CDLL(None).malloc_trim(0)  # or memory freed earlier would be reused unseen
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = resident_peak()
+    work()
+    return resident_peak() - before
+
+
+def resident_peak() -> float:
+    """This process's peak resident memory in MB, on Linux."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+
+
+def row(*cells: object) -> None:
+    """Print one line of a Markdown table."""
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")

@@ -1,0 +1,115 @@
+"""The shipped weights on the test scenes, beside HyDe and bicubic enlargement."""
+
+import argparse
+import time
+from functools import partial
+from pathlib import Path
+from statistics import mean
+
+import hyde
+import torch
+from torch import Tensor
+
+import hsirestore
+from benchmarks.measuring import heading, row
+from benchmarks.scenes import Method, denoising_pair, mean_psnr, read_cube, unit_bands, upscaling_pair
+from hsirestore import degrade, metrics, models
+
+CASES = (1, 2, 3, 4)
+denoise = partial(hsirestore.denoise, progress=False)
+
+
+def peers() -> dict[str, Method]:
+    def bands_last(method: Method) -> Method:
+        return lambda cube: torch.as_tensor(method(cube.permute(1, 2, 0).clone())).float().permute(2, 0, 1)
+
+    return {
+        "HyDe, HyRes": bands_last(hyde.HyRes()),
+        "HyDe, HyMiNoR": bands_last(hyde.HyMiNoR()),
+        "HyDe, FastHyDe": bands_last(hyde.FastHyDe()),
+    }
+
+
+def denoising_table(title: str, cubes: list[Tensor], methods: dict[str, Method]) -> None:
+    heading(title, *(f"Case {case}" for case in CASES), "Seconds a scene")
+    pairs = [[denoising_pair(cube, case) for cube in cubes] for case in CASES]
+    for name, method in methods.items():
+        start = time.perf_counter()
+        scores = [f"{mean_psnr(method, some):.2f}" for some in pairs]
+        row(name, *scores, f"{(time.perf_counter() - start) / len(CASES) / len(cubes):.2f}")
+
+
+def harm_table(cubes: dict[str, Tensor], method: Method) -> None:
+    heading(
+        "Scene",
+        "Gain at σ = 0.02, dB",
+        "Rare 3×3 patch: error after / before",
+        "Clean cube against itself denoised, dB",
+    )
+    for name, cube in cubes.items():
+        clean, patch = unit_bands(cube), (slice(None), slice(40, 43), slice(40, 43))
+        rare = clean.clone()
+        rare[patch] = 0.5 + 0.4 * torch.linspace(0, 20, len(cube)).sin()[:, None, None]
+        noisy = degrade.gaussian_noise(rare, 0.02, generator=torch.Generator().manual_seed(0))
+        restored = method(noisy)
+        gain = metrics.psnr(restored, rare) - metrics.psnr(noisy, rare)
+        ratio = (restored - rare)[patch].norm() / (noisy - rare)[patch].norm()
+        row(name, f"{gain:.1f}", f"{ratio:.2f}", f"{mean_psnr(method, [(clean, clean)]):.1f}")
+
+
+def back_projection(small: Tensor, scale: int) -> Tensor:
+    large = degrade.bicubic_upsample(small, scale)
+    for _ in range(20):
+        large += degrade.bicubic_upsample(small - degrade.bicubic_downsample(large, scale), scale)
+    return large
+
+
+def upscaling_table(cubes: dict[str, Tensor], device: str) -> None:
+    methods = {
+        "Back-projection alone": back_projection,
+        "`hsirestore.upscale`": partial(hsirestore.upscale, device=device, progress=False),
+    }
+    gains, angles = {name: {} for name in methods}, {name: [] for name in cubes}
+    for scale in (2, 4, 8):
+        for scene, cube in cubes.items():
+            small, sharp = upscaling_pair(cube, scale)
+            bicubic = metrics.evaluate(degrade.bicubic_upsample(small, scale), sharp)
+            for name, method in methods.items():
+                scores = metrics.evaluate(method(small, scale), sharp)
+                gains[name].setdefault(scale, []).append(float(scores.psnr - bicubic.psnr))
+            angles[scene].append(f"{bicubic.psnr:.2f} → {scores.psnr:.2f} dB, {bicubic.sam:.2f}° → {scores.sam:.2f}°")
+    heading("Gain over bicubic, dB", "×2", "×4", "×8")
+    for name, by_scale in gains.items():
+        row(name, *(f"{mean(values):.2f}" for values in by_scale.values()))
+    heading("PSNR and SAM, bicubic → `upscale`", "×2", "×4", "×8")
+    for scene, cells in angles.items():
+        row(scene, *cells)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder of .npz scenes; those named cave_* are scored apart")
+    parser.add_argument("--device", default="cpu", help="for our methods; HyDe runs on the CPU")
+    parser.add_argument("--only", choices=("denoise", "upscale"))
+    parser.add_argument("--no-peers", action="store_true")
+    args = parser.parse_args()
+    cubes = {path.stem: read_cube(path) for path in sorted(args.data.glob("*.npz"))}
+    airborne = {name: cube for name, cube in cubes.items() if not name.startswith("cave")}
+    if not airborne:
+        parser.error(f"there are no airborne .npz scenes in {args.data}")
+
+    if args.only != "upscale":
+        network, ours = models.pretrained("man-denoiser", device=args.device), partial(denoise, device=args.device)
+        methods = {"Noisy input": lambda cube: cube} | ({} if args.no_peers else peers())
+        methods['`pretrained("man-denoiser")`'] = lambda cube: network(cube[None].to(args.device))[0].cpu()
+        methods["`hsirestore.denoise`"] = ours
+        denoising_table("Airborne scenes, dB", list(airborne.values()), methods)
+        for name in sorted(cubes.keys() - airborne.keys()):
+            denoising_table(f"{name}, dB", [cubes[name]], methods)
+        harm_table(cubes, ours)
+    if args.only != "denoise":
+        upscaling_table(airborne, args.device)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,171 @@
+"""Each fast path beside its peer, in one process and in float32, once both are seen to give the same answer."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+import torchvision
+from skimage.metrics import structural_similarity
+from spandrel.architectures.HAT.__arch.HAT import HAT, OCAB
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+from torchmetrics.functional import image as peer
+
+from benchmarks.measuring import Work, heading, megabytes, row, seconds
+from hsirestore import degrade, metrics, models
+
+
+class Race(NamedTuple):
+    name: str
+    peer_name: str
+    ours: Work
+    theirs: Work
+    tolerance: float = 1e-5
+
+
+def metric_races(device: str) -> Iterator[Race]:
+    target = torch.rand(1, 128, 512, 512, device=device)
+    pred = target + 0.05 * torch.randn_like(target)
+
+    def valid_ssim() -> Tensor:  # torchmetrics pads the image, so only the inside of its map is comparable
+        _, full = peer.structural_similarity_index_measure(pred, target, data_range=1.0, return_full_image=True)
+        return full[..., 5:-5, 5:-5].mean(-1).mean()
+
+    def skimage_ssim() -> Tensor:
+        options = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 1, "channel_axis": 0}
+        return torch.tensor(structural_similarity(pred[0].cpu().numpy(), target[0].cpu().numpy(), **options))
+
+    theirs = {
+        "psnr": lambda: peer.peak_signal_noise_ratio(pred, target, data_range=1.0, dim=(2, 3)),
+        "ssim": valid_ssim,
+        "sam": lambda: peer.spectral_angle_mapper(pred, target).rad2deg(),
+        "ergas": lambda: peer.error_relative_global_dimensionless_synthesis(pred, target, ratio=4),
+    }
+
+    def evaluate() -> list[Tensor]:
+        scores = metrics.evaluate(pred, target, scale=4)
+        return [getattr(scores, name) for name in theirs]
+
+    yield Race("`evaluate`, 128×512×512", "torchmetrics' four", evaluate, lambda: [run() for run in theirs.values()])
+    for name, run in theirs.items():
+        options = {"scale": 4} if name == "ergas" else {}
+        yield Race(f"`{name}`", "torchmetrics", partial(getattr(metrics, name), pred, target, **options), run)
+    yield Race("`ssim`", "scikit-image", partial(metrics.ssim, pred, target), skimage_ssim)
+
+
+def attention_races(device: str) -> Iterator[Race]:
+    ours = models.SpatialAttentionBlock(180, heads=6, window=16, overlap=0.5, mlp_ratio=2).to(device)
+    theirs = OCAB(180, (128, 128), window_size=16, overlap_ratio=0.5, num_heads=6, mlp_ratio=2).to(device)
+    index = HAT.calculate_rpi_oca(SimpleNamespace(window_size=16, overlap_ratio=0.5)).to(device)
+    twins = {"attention_norm": "norm1", "attention.qkv": "qkv", "attention.project": "proj", "mlp_norm": "norm2"}
+    with torch.no_grad():
+        for mine, other in (twins | {"mlp.0": "mlp.fc1", "mlp.2": "mlp.fc2"}).items():
+            for kind in ("weight", "bias"):
+                copy = theirs.get_parameter(f"{other}.{kind}")
+                copy.copy_(ours.get_parameter(f"{mine}.{kind}").view_as(copy))
+        # HAT's table is ours, rotated: its indices start below zero and wrap round.
+        theirs.relative_position_bias_table.copy_(ours.attention.position_table.roll(int(index.min()), 0))
+    tokens = torch.randn(1, 128 * 128, 180, device=device, requires_grad=True)
+
+    def run_ours() -> Tensor:
+        return ours(tokens.view(1, 128, 128, 180).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1, 2)
+
+    name = "`SpatialAttentionBlock`, 180×128×128"
+    yield from forward_and_backward(
+        name, "spandrel's OCAB", run_ours, lambda: theirs(tokens, (128, 128), index), [tokens], [ours, theirs]
+    )
+
+
+def deform_races(device: str) -> Iterator[Race]:
+    def leaf(*shape: int) -> Tensor:
+        return torch.randn(shape, device=device, requires_grad=True)
+
+    x, weight, mask = leaf(4, 64, 64, 64), (leaf(64, 64, 3, 3).detach() / 24).requires_grad_(), leaf(4, 9, 64, 64)
+    # Fractional offsets, since the gradient has a kink at whole ones.
+    offset = (
+        leaf(4, 18, 64, 64).detach().round() + 0.1 + 0.8 * torch.rand(4, 18, 64, 64, device=device)
+    ).requires_grad_()
+    ours, theirs = (
+        partial(run, x, offset, weight, padding=1, mask=mask)
+        for run in (models.deform_conv2d, torchvision.ops.deform_conv2d)
+    )
+    yield from forward_and_backward(
+        "`deform_conv2d`, 4×64×64×64", "torchvision", ours, theirs, [x, offset, weight, mask], []
+    )
+
+
+def forward_and_backward(
+    name: str,
+    peer_name: str,
+    ours: Callable[[], Tensor],
+    theirs: Callable[[], Tensor],
+    leaves: list[Tensor],
+    modules: list[nn.Module],
+) -> Iterator[Race]:
+    def backward(forward: Callable[[], Tensor]) -> list[Tensor]:
+        for tensor in (*leaves, *nn.ModuleList(modules).parameters()):
+            tensor.grad = None
+        forward().square().sum().backward()
+        return [leaf.grad / leaf.grad.abs().max() for leaf in leaves]
+
+    yield Race(name, peer_name, torch.no_grad()(ours), torch.no_grad()(theirs), 2e-4)
+    yield Race("with backward", peer_name, partial(backward, ours), partial(backward, theirs), 2e-4)
+
+
+def resize_races(device: str) -> Iterator[Race]:
+    cube = torch.rand(1, 128, 512, 512, device=device)
+    for scale in (2, 4):  # the two differ at the borders
+        yield Race(
+            f"`bicubic_downsample` by {scale}, 128×512×512",
+            "`F.interpolate`",
+            lambda scale=scale: degrade.bicubic_downsample(cube, scale)[..., 2:-2, 2:-2],
+            lambda scale=scale: F.interpolate(cube, scale_factor=1 / scale, mode="bicubic", antialias=True)[
+                ..., 2:-2, 2:-2
+            ],
+        )
+
+
+@torch.no_grad()
+def flop_rate(device: str) -> None:
+    def rates(*pairs: tuple[nn.Module, Tensor]) -> Iterator[tuple[float, float]]:
+        times = seconds(*(partial(module.to(device), x.to(device)) for module, x in pairs), device=device)
+        for (module, x), time in zip(pairs, times, strict=True):
+            with FlopCounterMode(display=False) as counter:
+                module.to("meta")(x.to("meta"))
+            yield time, counter.get_total_flops() / time / 1e9
+
+    conv = nn.Conv2d(256, 256, 3, padding=1), torch.rand(1, 256, 224, 224).contiguous(memory_format=torch.channels_last)
+    (time, ours), (_, peak) = rates((models.SSAformer(102, 4), torch.rand(1, 102, 56, 56)), conv)
+    print(
+        f"\n`SSAformer(102, 4)` on 56×56: {time:.2f} s, {ours:.0f} GFLOP/s, {ours / peak:.0%} of a large 3×3 convolution's {peak:.0f}."
+    )
+
+
+def main() -> None:
+    groups = {"metrics": metric_races, "attention": attention_races, "deform": deform_races, "resize": resize_races}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--only", choices=[*groups, "flops"], nargs="+", default=[*groups, "flops"])
+    args = parser.parse_args()
+    torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False
+
+    heading("Work", "Peer", "Ours, s", "Peer, s", "Speed-up", "Ours, MB", "Peer, MB")
+    for race in (race for name in args.only if name in groups for race in groups[name](args.device)):
+        both = (race.ours, race.theirs)
+        torch.testing.assert_close(
+            race.ours(), race.theirs(), atol=race.tolerance, rtol=race.tolerance, check_dtype=False, check_device=False
+        )
+        ours, theirs = seconds(*both, device=args.device)
+        memory = (f"{megabytes(work, args.device):.0f}" for work in both)
+        row(race.name, race.peer_name, f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.1f}×", *memory)
+    if "flops" in args.only:
+        flop_rate(args.device)
+
+
+if __name__ == "__main__":
+    main()
