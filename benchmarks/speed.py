@@ -141,7 +141,8 @@ def flop_rate(device: str) -> None:
     conv = nn.Conv2d(256, 256, 3, padding=1), torch.rand(1, 256, 224, 224).contiguous(memory_format=torch.channels_last)
     (time, ours), (_, peak) = rates((models.SSAformer(102, 4), torch.rand(1, 102, 56, 56)), conv)
     print(
-        f"\n`SSAformer(102, 4)` on 56×56: {time:.2f} s, {ours:.0f} GFLOP/s, {ours / peak:.0%} of a large 3×3 convolution's {peak:.0f}."
+        f"\n`SSAformer(102, 4)` on 56×56: {time:.2f} s, {ours:.0f} GFLOP/s, "
+        f"{ours / peak:.0%} of a large 3×3 convolution's {peak:.0f}."
     )
 
 

@@ -50,7 +50,7 @@ def test_help_and_info_do_not_load_torch(scene):
         )
         assert done.returncode == 0
         assert " torch\n" not in done.stderr
-    for fact in ("17 bands × 32 rows × 32 columns", "int16", "420 to 2400 nm", "-32768", "UTM zone 33N", "left 600"):
+    for fact in ("17 bands, 32 rows, 32 columns", "int16", "420 to 2400 nm", "-32768", "UTM zone 33N", "left 600"):
         assert fact in done.stdout
 
 

@@ -14,7 +14,7 @@ def info(args: Namespace) -> None:
     with open_scene(args.input, args) as scene:
         bands, height, width = scene.data.shape
         lines = {
-            "size": f"{bands} bands × {height} rows × {width} columns",
+            "size": f"{bands} bands, {height} rows, {width} columns",
             "data type": scene.data.dtype.name,
             "wavelengths": _span(scene.wavelengths, " nm"),
             "bad bands": None if scene.bad_bands is None else f"{scene.bad_bands.sum()} of {bands}",

@@ -64,7 +64,7 @@ class OverlappingCrossAttention(nn.Module):
         return f"dim={self.dim}, heads={self.heads}, window={self.window}, key_window={self.key_window}"
 
     def _attend(self, q: Tensor, kv: Tensor, queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
-        """Attention in the windows whose rows of `q` and `kv` are given; returns `(windows, window², heads, head size)`."""
+        """Attention in the windows with these rows of `q` and `kv`, as `(windows, window², heads, head size)`."""
         size = self.dim // self.heads
         query = q.index_select(0, queries.flatten())[:, 0].unflatten(0, queries.shape).transpose(1, 2)
         key, value = kv.index_select(0, keys.flatten()).unflatten(0, keys.shape).permute(2, 0, 3, 1, 4)

@@ -1,0 +1,28 @@
+site_name: hsirestore
+theme:
+  name: readthedocs
+  highlightjs: false
+nav:
+  - index.md
+  - conventions.md
+  - restoring.md
+  - metrics.md
+  - degradations.md
+  - models.md
+  - model-cards.md
+  - files.md
+  - splits.md
+  - benchmarks.md
+  - reference.md
+  - contributing.md
+validation:
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 2
+            show_root_heading: true
+            show_source: false

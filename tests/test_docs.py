@@ -1,0 +1,104 @@
+"""Every snippet, example and recipe runs. The docstrings' examples run as doctests."""
+
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from hsirestore import io, models
+from hsirestore.cli import main
+from tests.helpers import ROOT, real_cube
+
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    if "```python" in page.read_text("utf-8")
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_snippets(page):
+    names = {}
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        for line in re.findall(r"^hsirestore (.*)", code if language == "sh" else "", re.MULTILINE):
+            assert main(shlex.split(line, comments=True)) == 0
+    assert names
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(script, *arguments):
+        monkeypatch.setattr(sys, "argv", [script, *arguments])
+        try:
+            runpy.run_path(str(ROOT / script), run_name="__main__")
+        finally:
+            torch.set_flush_denormal(False)  # the recipes turn it on
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_the_demo_beats_both_baselines(run):
+    noisy, denoised, bicubic, upscaled = (float(line.split()[-6]) for line in run("examples/demo.py").splitlines()[1:5])
+    assert denoised > noisy + 10
+    assert upscaled > bicubic + 0.3
+    assert Path("demo.png").exists()
+
+
+def test_fine_tuning_helps(run):
+    before, after = map(float, re.findall(r"([\d.]+) dB", run("examples/fine_tune.py")))
+    assert after > before + 0.5
+    assert isinstance(models.load("fine-tuned.safetensors"), models.MANDenoiser)
+
+
+def test_the_other_examples(run):
+    assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {
+        "demo",
+        "fine_tune",
+        "own_network",
+        "evaluate_arrays",
+    }
+    assert "with a gradient for" in run("examples/own_network.py")
+    assert "ERGAS" in run("examples/evaluate_arrays.py")
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [["man_denoiser", "--no-dense"], ["component_denoiser"], ["ssaformer", "--scale", "2", "--no-deformable"]],
+    ids=lambda recipe: recipe[0],
+)
+def test_a_recipe_resumes_to_the_same_weights(run, recipe):
+    Path("scenes").mkdir()
+    for name in ("a", "b"):
+        np.savez(f"scenes/{name}.npz", cube=io.sample().data[10:60, :44, :44])
+    script, options = f"benchmarks/recipes/{recipe[0]}.py", recipe[1:]
+    run(script, "scenes", "straight.safetensors", "--steps", "2", *options)
+    run(script, "scenes", "resumed.safetensors", "--steps", "1", *options)
+    assert "step 2" in run(script, "scenes", "resumed.safetensors", "--steps", "2", *options)
+    torch.testing.assert_close(*(models.load(f"{name}.safetensors").state_dict() for name in ("resumed", "straight")))
+
+
+def test_the_paper_tables_benchmark_scores_any_model(run):
+    np.save("pavia.npy", np.tile((real_cube(step=1)[:102] * 255).byte(), (1, 18, 12))[:, :1096, :715])
+    Path("mine.py").write_text("from hsirestore import degrade\nmodel = degrade.BicubicUpsample(4)")
+    table = run(
+        "benchmarks/paper_tables.py",
+        "ssaformer-pavia",
+        "pavia.npy",
+        "--scale",
+        "4",
+        "--band-axis",
+        "0",
+        "--model",
+        "mine.py",
+    )
+    assert "| SSAformer (paper) | 28.6199 | 0.7988 | 5.7369 | 0.8883 | 0.0384 | 6.1420 |" in table
+    bicubic, mine = (line.partition("(measured)")[2] for line in table.splitlines()[-2:])
+    assert bicubic == mine != ""
