@@ -101,6 +101,15 @@ def test_evaluate_minds_the_scale_factors(run, scene):
     )
 
 
+@pytest.mark.parametrize("unit", [1, 1e-4])
+def test_a_file_without_a_scale_factor_may_hold_stored_or_physical_units(run, scene, unit):
+    io.write("target.tif", replace(scene, scale_factor=1e-4))
+    io.write("pred.npy", io.Scene((scene.values() + 100) * unit))
+    assert json.loads(run("evaluate pred.npy target.tif --data-range 10000 --format json"))["psnr"] == pytest.approx(
+        40, abs=1e-3
+    )
+
+
 def test_folders_pair_by_name_and_print_valid_json_and_safe_csv(run):
     cube = np.random.default_rng(0).random((2, 12, 12))
     for folder in ("pred", "target"):
@@ -133,6 +142,8 @@ def test_folders_pair_by_name_and_print_valid_json_and_safe_csv(run):
         ("denoise in.tif in.tif --overwrite", 1, "would destroy the input"),
         ("denoise a.bsq a.hdr --overwrite", 1, "would destroy the input"),
         ("denoise a.bsq a.img --overwrite", 1, "a.bsq uses the header a.hdr"),
+        ("denoise bare.npy out.tif --band-axis 0 --dtype uint16", 1, "would round away"),
+        ("denoise in.tif out.tif --device meta", 1, "cannot be used"),
         ("denoise in.tif nowhere/out.tif", 1, "no folder"),
         ("denoise in.tif out.tif --device abacus", 1, "abacus"),
         ("denoise in.tif out.tif --plot in.tif --overwrite", 1, "--plot must end in"),

@@ -5,6 +5,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache, partial
 from importlib import import_module
 
 from hsirestore.cli.arguments import parser
@@ -25,7 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: _tell("warning", message)
+            warn_once = cache(partial(_tell, "warning"))
+            warnings.showwarning = lambda message, *_: warn_once(str(message))
             getattr(import_module(f"hsirestore.cli.{_MODULES[args.command]}"), args.command)(args)
     except (MemoryError, ModuleNotFoundError, OSError, TypeError, ValueError) as error:
         _tell("error", str(error) or "out of memory")

@@ -13,7 +13,7 @@ from hsirestore import io
 from hsirestore._checks import check_integer, check_number
 from hsirestore._cubes import Array
 from hsirestore._resample import zoomed_size
-from hsirestore.cli._files import open_scene, picture_writer
+from hsirestore.cli._files import magnitude, open_scene, picture_writer
 from hsirestore.degrade.resizing import MAX_SCALE
 from hsirestore.io.files import destinations
 from hsirestore.io.values import Values, nodata_for
@@ -69,6 +69,8 @@ def _rewrite(args: Namespace, work: Callable[[Values, Values], None], title: str
             raise ValueError(f"writing {args.output} would destroy the input {args.input}; choose another name")
         bands, height, width = scene.data.shape
         dtype = np.dtype(args.dtype or scene.data.dtype)
+        if dtype.kind != "f" and scene.data.dtype.kind == "f" and (size := magnitude(scene)) < 2:
+            raise ValueError(f"--dtype {dtype} would round away the values of {args.input}, which lie near {size:.2g}")
         blank: Array = np.broadcast_to(np.zeros((), dtype), (bands, *zoomed_size(height, width, zoom)))
         like = replace(scene.with_data(blank, zoom=zoom), nodata=nodata_for(scene, dtype))
         with io.create(args.output, like, overwrite=args.overwrite) as output:

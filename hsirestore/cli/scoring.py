@@ -4,17 +4,16 @@ import csv
 import json
 import math
 import sys
+import warnings
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import hsirestore
 from hsirestore import metrics
-from hsirestore._cubes import Array
 from hsirestore.cli._files import open_scene, picture_writer
-from hsirestore.io import Scene
+from hsirestore.cli._units import in_units_of
 from hsirestore.io.files import scenes_in
 from hsirestore.io.values import Values
 
@@ -39,16 +38,19 @@ def evaluate(args: Namespace) -> None:
         print(str(scores).replace("pass scale", "pass --scale"))
     if write_picture:
         with open_scene(args.pred, args, "pred") as pred, open_scene(args.target, args, "target") as target:
-            write_picture(hsirestore.plot.report(_in_units_of(target, pred), target, data_range=args.data_range))
+            write_picture(hsirestore.plot.report(in_units_of(target, pred), target, data_range=args.data_range))
 
 
 def _score(pred_path: Path, target_path: Path, args: Namespace) -> metrics.Scores[float]:
     with open_scene(pred_path, args, "pred") as pred, open_scene(target_path, args, "target") as target:
         if args.data_range is None and target.data.dtype.kind != "f":
             raise ValueError(f"{target_path} holds integers, so pass --data-range, such as 10000 or band_max")
+        centres = [scene.wavelengths for scene in (pred, target) if scene.wavelengths is not None]
+        if len(centres) == 2 and len(centres[0]) == len(centres[1]) and not np.allclose(centres[0], centres[1], atol=1):
+            warnings.warn(f"{pred_path} and {target_path} have different wavelengths", stacklevel=1)
         try:
             return metrics.evaluate(
-                Values(_in_units_of(target, pred)),
+                Values(in_units_of(target, pred)),
                 Values(target),
                 scale=args.scale,
                 data_range=args.data_range,
@@ -58,36 +60,6 @@ def _score(pred_path: Path, target_path: Path, args: Namespace) -> metrics.Score
             )
         except ValueError as error:
             raise ValueError(f"cannot score {pred_path} against {target_path}: {error}") from error
-
-
-class _Converted(Values):
-    """A scene's values times a gain, plus a shift, for each band."""
-
-    def __init__(self, scene: Scene, gain: Array, shift: Array) -> None:
-        super().__init__(scene)
-        self.gain, self.shift, self.dtype = gain[:, None, None], shift[:, None, None], np.dtype(np.float64)
-
-    def __getitem__(self, index: Any) -> Array:
-        converted: Array = super().__getitem__(index) * self.gain[index[0]] + self.shift[index[0]]
-        return converted
-
-
-def _in_units_of(target: Scene, pred: Scene) -> Scene:
-    """`pred` in the target's stored units, where both files state their units and these differ."""
-    units = [_units(scene) for scene in (pred, target)]
-    if units[0] is None or units[1] is None or pred.data.shape != target.data.shape or np.array_equal(*units):
-        return pred
-    (pred_gain, pred_shift), (target_gain, target_shift) = units
-    return Scene(_Converted(pred, pred_gain / target_gain, (pred_shift - target_shift) / target_gain))
-
-
-def _units(scene: Scene) -> Any:
-    """Each band's gain and offset as a `(2, bands)` array, or `None` if the file states neither."""
-    if not scene.metadata.keys() & {"scale_factor", "offset", "reflectance_scale"}:
-        return None
-    ones = np.ones(scene.data.shape[0])
-    gain = ones / (scene.reflectance_scale or 1) if scene.scale_factor is None else scene.scale_factor
-    return np.stack([gain, 0 * ones if scene.offset is None else scene.offset])
 
 
 def _pairs(pred_folder: Path, target_folder: Path) -> dict[str, tuple[Path, Path]]:

@@ -24,10 +24,15 @@ _MAX_HEADER = 2**24
 def header_of(data: Path) -> Path | None:
     """The header that GDAL takes for a data file: `a.img.hdr`, or else `a.hdr`, in any case."""
     for stem in (data.name, data.stem):
-        for suffix in (".hdr", ".HDR", ".Hdr"):
-            if (header := data.with_name(stem + suffix)).is_file():
-                return header
+        if headers := named(data.with_name(f"{stem}.hdr")):
+            return max(headers, key=lambda header: header.stem == stem)
     return None
+
+
+def named(path: Path) -> list[Path]:
+    """The files of this name in any case, which GDAL does not tell apart."""
+    siblings = sorted(path.parent.iterdir()) if path.parent.is_dir() else []
+    return [file for file in siblings if file.name.lower() == path.name.lower() and file.is_file()]
 
 
 def data_of(header: Path) -> Path:
@@ -36,7 +41,11 @@ def data_of(header: Path) -> Path:
     files = [file for file in files if file.suffix.lower() in SUFFIXES or file.name == header.stem] or files
     if len(files) != 1:
         names = ", ".join(file.name for file in files)
-        raise ValueError(f"it could describe {names}; name the data file" if files else "no data file lies beside it")
+        raise ValueError(
+            f"it could describe {names}; name the data file"
+            if files
+            else "no data file beside it uses it as its header"
+        )
     return files[0]
 
 
@@ -44,11 +53,11 @@ def destinations(path: Path) -> tuple[Path, Path]:
     """The data file and header to write, unless that header would change how another file is read."""
     data = path
     if path.suffix.lower() == ".hdr":
-        named = path.with_suffix("")
-        data = named if named.suffix.lower() in SUFFIXES[1:] else path.with_suffix(".img")
+        inner = path.with_suffix("")
+        data = inner if inner.suffix.lower() in SUFFIXES[1:] else path.with_suffix(".img")
         data = data_of(path) if path.is_file() and _described_by(path) else data
     header = header_of(data) or (path if path.suffix.lower() == ".hdr" else data.with_suffix(".hdr"))
-    if others := [file for file in _described_by(header) if file.name != data.name]:
+    if others := [file for file in _described_by(header) if not (data.exists() and file.samefile(data))]:
         raise FileExistsError(
             f"cannot write {path}: {others[0].name} uses the header {header.name}; choose another name"
         )
@@ -60,9 +69,11 @@ def _described_by(header: Path) -> list[Path]:
     files = [
         file
         for file in sorted(header.parent.iterdir() if header.parent.is_dir() else [])
-        if header.stem in (file.name, file.stem) and file.suffix.lower() not in _OTHER and file.is_file()
+        if header.stem.lower() in (file.name.lower(), file.stem.lower())
+        and file.suffix.lower() not in _OTHER
+        and file.is_file()
     ]
-    return [file for file in files if file.name == header.stem or getattr(header_of(file), "stem", "") != file.name]
+    return [file for file in files if file.name == header.stem or header_of(file) in (None, header)]
 
 
 def tidy(header: bytes) -> bytes:
@@ -74,11 +85,12 @@ def tidy(header: bytes) -> bytes:
 
 @contextmanager
 def legible(data: Path, header: Path) -> Iterator[Path]:
-    """The data file, or if its header needs tidying, a temporary link to it beside a tidy copy."""
+    """The data file, or if GDAL might misread or mistake its header, a temporary link to it beside a tidy copy."""
     if (size := header.stat().st_size) > _MAX_HEADER:
         raise ValueError(f"a header has at most {_MAX_HEADER} bytes, but {header.name} has {size}")
     text = header.read_bytes()
-    if [line.rstrip() for line in tidy(text).splitlines()] == [line.rstrip() for line in text.splitlines()]:
+    clean = [line.rstrip() for line in tidy(text).splitlines()] == [line.rstrip() for line in text.splitlines()]
+    if clean and len(named(header)) == 1:
         yield data
         return
     with TemporaryDirectory() as folder:
@@ -130,7 +142,7 @@ def read_fields(fields: dict[str, str], bands: int) -> dict[str, Any]:
     found: dict[str, Any] = {}
     centres, widths, good = (numbers(key, bands) for key in ("wavelength", "fwhm", "bbl"))
     for name, values in (("wavelengths", centres), ("fwhm", widths)):
-        if centres is not None and values is not None:
+        if values is not None:
             found[name] = to_nanometres(values, _plain(fields, "wavelength_units", ""), centres)
     found["bad_bands"] = None if good is None else good == 0
     for name, key in (("reflectance_scale", "reflectance_scale_factor"), ("nodata", "data_ignore_value")):
@@ -150,7 +162,7 @@ def write_fields(scene: Scene) -> dict[str, str]:
     fields = {
         key: "{\n" + ",\n".join(map(str, values.tolist())) + "}" for key, values in lists.items() if values is not None
     }
-    if scene.wavelengths is not None:
+    if scene.wavelengths is not None or scene.fwhm is not None:
         fields["wavelength_units"] = "Nanometers"
     if scene.reflectance_scale is not None:
         fields["reflectance_scale_factor"] = repr(scene.reflectance_scale)
@@ -170,5 +182,7 @@ def _plain(fields: dict[str, str], key: str, default: str) -> str:
 def check_transform(transform: tuple[float, ...]) -> None:
     """`map info` holds a pixel size and a rotation, so a sheared grid would come back in another place."""
     a, b, _, d, e, _ = transform
-    if (b or d) and not np.allclose([a, b], [-e, d], rtol=1e-9, atol=0):
-        raise ValueError(f"ENVI cannot hold the sheared or unevenly rotated transform {transform}; write a GeoTIFF")
+    if not (np.allclose([a, b], [-e, d], rtol=1e-9, atol=0) if b or d else a > 0):
+        raise ValueError(
+            f"ENVI cannot hold the sheared, mirrored or unevenly rotated transform {transform}; write a GeoTIFF"
+        )

@@ -2,6 +2,7 @@
 
 import zlib
 from pathlib import Path
+from tokenize import TokenError
 from zipfile import BadZipFile
 
 import numpy as np
@@ -13,7 +14,7 @@ from hsirestore.io.scene import Scene
 def read(path: Path, variable: str | None, band_axis: int | None) -> Scene:
     try:
         variables = _load(path)
-    except (BadZipFile, EOFError, ValueError, zlib.error) as error:
+    except (BadZipFile, EOFError, SyntaxError, TokenError, ValueError, zlib.error) as error:
         raise ValueError(f"it is damaged, pickled or not a NumPy file ({str(error).partition('. ')[0]})") from error
     return to_scene(variables, variable, band_axis, matlab=False)
 

@@ -19,6 +19,7 @@ from hsirestore.io.scene import Scene
 with needs_extra("io"):
     import rasterio
     from rasterio.control import GroundControlPoint
+    from rasterio.enums import MaskFlags
     from rasterio.errors import NotGeoreferencedWarning, RasterioError
     from rasterio.windows import Window
 
@@ -33,15 +34,15 @@ _SETTINGS = {
 class Bands:
     """An open dataset, sliced as `[bands, rows, columns]`."""
 
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
+    def __init__(self, dataset: Any, masked: bool = False) -> None:
+        self.dataset, self.masked = dataset, masked
         self.shape = (dataset.count, dataset.height, dataset.width)
         self.dtype = np.dtype("complex64" if "complex" in dataset.dtypes[0] else dataset.dtypes[0])
         self.written: list[tuple[Any, int]] = []  # each slice, and its checksum
 
     def __getitem__(self, index: tuple[slice, slice, slice]) -> NDArray[Any]:
         try:
-            values: NDArray[Any] = self.dataset.read(**self._select(index))
+            values: NDArray[Any] = self.dataset.read(masked=self.masked, **self._select(index))
         except RasterioError as error:
             raise ValueError(f"the data in {self.dataset.name} is damaged: {error.__cause__ or error}") from error
         return values
@@ -66,7 +67,10 @@ class Bands:
 @contextmanager
 def open_tiff(path: Path) -> Iterator[Scene]:
     with _opened(path, "GTiff") as dataset:
-        yield Scene(Bands(dataset), **_common_fields(dataset), **_tiff.read_fields(dataset))
+        # GDAL would open a .msk sidecar with any driver, so the question is asked only where there is none.
+        sidecar = _envi.named(path.with_name(f"{path.name}.msk"))
+        masked = not sidecar and dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+        yield Scene(Bands(dataset, masked), **_common_fields(dataset), **_tiff.read_fields(dataset))
 
 
 @contextmanager
@@ -176,7 +180,8 @@ def _describe(dataset: Any, scene: Scene) -> None:
     elif scene.crs:
         dataset.crs = crs
     if scene.rpcs:
-        dataset.update_tags(ns="RPC", **scene.rpcs)
+        needed = ("TILE_ROW_OFFSET", "TILE_COL_OFFSET", "ENVI_RPC_EMULATION") if envi else ()  # or GDAL writes none
+        dataset.update_tags(ns="RPC", **dict.fromkeys(needed, "0") | scene.rpcs)
     if scene.scale_factor is not None:
         dataset.scales = scene.scale_factor.tolist()
     if scene.offset is not None:

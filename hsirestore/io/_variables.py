@@ -56,7 +56,9 @@ def to_scene(variables: Variables, variable: str | None, band_axis: int | None, 
             f"{name} has shape {array.shape}; a cube has 3 axes, or is bands × pixels beside nRow and nCol"
         )
 
-    fields: dict[str, Any] = {}
+    # Our cube was cut or turned and saved again. Its values still mean the same, but its bands and place may not.
+    kept = record["scene"] if record else {}
+    fields: dict[str, Any] = {key: kept[key] for key in ("nodata", "reflectance_scale") if key in kept}
     if centres is not None and len(centres) == len(cube):
         fields["wavelengths"] = to_nanometres(centres, None)
     if len(vectors.get("bbl", [])) == len(cube):

@@ -33,7 +33,7 @@ def read(path: PathLike, *, variable: str | None = None, band_axis: int | None =
     """
     with open(path, variable=variable, band_axis=band_axis) as scene:
         data = scene.data[:, :, :]
-        convert = np.array if isinstance(data, np.memmap) else np.asarray
+        convert = np.array if isinstance(data, np.memmap) else np.asanyarray
         return replace(scene, data=convert(data, data.dtype.newbyteorder("="), order="C"))
 
 

@@ -22,6 +22,7 @@ class Scene:
 
     Attributes:
         data: The stored values as a `(bands, H, W)` NumPy array. From `open`, it is read only when sliced.
+            A GeoTIFF with a mask band gives a masked array.
         wavelengths: Each band's centre, in nanometres.
         fwhm: Each band's full width at half maximum, in nanometres.
         nodata: The stored value that marks no-data. NaN always does.
@@ -146,13 +147,16 @@ def can_hold(dtype: np.dtype[Any], value: float) -> bool:
 
 
 def to_nanometres(values: Any, unit: str | None, centres: Any = None) -> NDArray[np.float64] | None:
-    """Wavelengths, or the widths that go with `centres`, in nanometres; `None` if `unit` is not a length.
+    """Wavelengths, or the widths that go with `centres`, in nanometres; `None` if `unit` has no length.
 
     Without a unit, centres below 100 are micrometres: no spectrometer of this kind sees 100 nm.
     """
     name = (unit or "").strip(" {}").lower().replace("metre", "meter").removesuffix("s")
     if name in ("", "unknown", "<unspecified>"):
         name = "um" if np.max(values if centres is None else centres) < 100 else "nm"
+    if name == "wavenumber" and centres is not None:  # per centimetre
+        in_proportion: NDArray[np.float64] = 1e7 * np.asarray(values, np.float64) / np.square(centres)
+        return in_proportion
     for factor, names in _LENGTHS.items():
         if name in names:
             converted = np.asarray(values, np.float64) * factor

@@ -58,7 +58,8 @@ def nodata_for(scene: Scene, dtype: np.dtype[Any]) -> float | None:
     """The scene's no-data value if `dtype` can hold it, or else one that it can, if one may be needed."""
     if scene.nodata is not None and can_hold(dtype, scene.nodata):
         return scene.nodata
-    if scene.nodata is None and (dtype.kind == "f" or scene.data.dtype.kind != "f"):
+    gaps = scene.data.dtype.kind == "f" or getattr(scene.data, "masked", False)
+    if scene.nodata is None and (dtype.kind == "f" or not gaps):
         return None
     if dtype.kind == "f":
         return np.nan

@@ -95,9 +95,13 @@ def working_device(cube: object, device: torch.device | str | None) -> torch.dev
     if device is None:
         return cube.device if isinstance(cube, Tensor) else torch.device("cpu")
     try:
-        return torch.empty(0, device=device).device
+        probe = torch.zeros(1, device=device)
+        probe.item()
     except (AssertionError, ImportError, RuntimeError) as error:  # torch asserts that it was built for CUDA
-        raise ValueError(f"device {device!r} cannot be used: {str(error).splitlines()[0]}") from error
+        raise ValueError(
+            f"device {device!r} cannot be used: {str(error).splitlines()[0].partition('. ')[0]}"
+        ) from error
+    return probe.device
 
 
 @contextmanager

@@ -122,10 +122,14 @@ def _unique_variance(covariance: Tensor, count: int) -> Tensor:
 def _spatial_noise(sample: Tensor, unknown: Tensor) -> Tensor:
     """Each band's noise as its finest diagonal detail shows it. Texture only adds to that, so it is a ceiling."""
     some = len(sample[0]) if len(sample) < MANY_BANDS else 64
-    detail = (
-        squares(sample[:, :some].masked_fill(unknown[:, :some], torch.nan)).diff(dim=2).diff(dim=3).abs().flatten(1) / 2
-    )
-    # Alone, the estimate must shrug off edges: a median. As a ceiling, it must allow for noise that differs from
-    # place to place: a mean, with a tenth to spare. The constants turn each into a normal deviation.
-    noise = 1.4826 * detail.nanmedian(1).values if len(sample) < MANY_BANDS else 1.1 * 1.2533 * detail.nanmean(1)
+    patches = squares(sample[:, :some].masked_fill(unknown[:, :some], torch.nan))
+    if len(sample) < MANY_BANDS:
+        # Here the ceiling is the estimate, so it comes from the flattest patches, and from third differences,
+        # which leave little of a scene and 20² times the variance of noise.
+        power = patches.diff(3, 2).diff(3, 3).square().nanmean((2, 3)) / 400
+        busy = F.avg_pool2d(patches, 2).var((2, 3)).where(power > 0, torch.nan)
+        flat = busy <= busy.nanquantile(0.25, 1, keepdim=True)
+        noise = power.where(flat | ~flat.any(1, keepdim=True), torch.nan).nanmean(1).sqrt()
+    else:  # the mean size of a normal draw is √(2/π) deviations, and a tenth is spared for so few patches
+        noise = 1.1 * math.sqrt(math.pi / 2) * patches.diff(dim=2).diff(dim=3).abs().nanmean((1, 2, 3)) / 2
     return noise.double().nan_to_num(torch.inf)

@@ -23,6 +23,7 @@ class Survey:
     low: Tensor  # (all bands,): each band's least value
     centre: Tensor  # (bands, 1, 1)
     spread: Tensor  # (bands, 1, 1)
+    extent: Tensor  # (bands, 1): from the least value to the greatest, in standard units
     sample: Tensor  # (bands, patches, PATCH²), in standard units, with NaN for no-data
     rows: Tensor  # (patches, PATCH²): where each sampled pixel lies; past the image's edge, it is NaN
     columns: Tensor
@@ -69,7 +70,8 @@ def survey(read: Callable[[Region], Tensor], tiles: Iterable[tuple[Region, Regio
     centre, spread = _centre_and_spread(patches.flatten(1), least, most)
     within = torch.arange(PATCH**2)
     rows, columns = corners[0, :, None] + within // PATCH, corners[1, :, None] + within % PATCH
-    return Survey(live, low, centre, spread, _standardise(patches, centre, spread), rows, columns, complete)
+    extent = (_standardise(most, centre, spread) - _standardise(least, centre, spread))[:, 0]
+    return Survey(live, low, centre, spread, extent, _standardise(patches, centre, spread), rows, columns, complete)
 
 
 def _centre_and_spread(values: Tensor, least: Tensor, most: Tensor) -> tuple[Tensor, Tensor]:

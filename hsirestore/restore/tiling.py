@@ -46,7 +46,8 @@ def tiled(
         for size in (height, width)
     ]
 
-    total, weights = torch.empty(0), torch.empty(0)
+    total: Tensor = torch.empty(0)
+    weights: Tensor = torch.empty(0)
     with torch.no_grad(), evaluating(model):
         for region in with_progress([Region(*sides) for sides in product(*spans)], "restoring", progress):
             x = batch.read(ALL, *region)

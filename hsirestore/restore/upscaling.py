@@ -13,7 +13,7 @@ from hsirestore._cubes import Array, Cube
 from hsirestore._regions import Region
 from hsirestore.models import SSAformer, pretrained
 from hsirestore.restore._image import Image, evaluating, fill_gaps, restore, working_device
-from hsirestore.restore._survey import squares, survey
+from hsirestore.restore._survey import Survey, squares, survey
 
 _MARGIN = 16
 _GROUPS = 16
@@ -78,7 +78,7 @@ def _shipped(scale: int, device: torch.device) -> torch.nn.Module:
 def _upscale_image(network: SSAformer, image: Image) -> Iterator[tuple[Region, Tensor]]:
     scale, found = network.scale, survey(image.read, image.tiles("surveying"))
     if found.live.any():
-        to_groups, to_bands = (matrix.to(image.device) for matrix in _group_bands(squares(found.sample)))
+        to_groups, to_bands = (matrix.to(image.device) for matrix in _group_bands(found))
     for tile, wide in image.tiles("upscaling", _MARGIN, scale):
         x, inner = image.read(wide), tile.within(wide)
         core = x[:, inner.rows, inner.columns]
@@ -92,19 +92,22 @@ def _upscale_image(network: SSAformer, image: Image) -> Iterator[tuple[Region, T
         yield tile.scaled(scale), result.masked_fill_(gap, torch.nan)
 
 
-def _group_bands(patches: Tensor) -> tuple[Tensor, Tensor]:
+def _group_bands(found: Survey) -> tuple[Tensor, Tensor]:
     """Matrices from the bands to their group means, and back by ridge regression of their fine detail."""
-    steps = [patches.diff(dim=axis).flatten(1) for axis in (2, 3)]
-    detail = torch.cat(steps, 1).nan_to_num().double()
-    size = detail.norm(dim=1, keepdim=True).clamp(min=1e-6)
+    patches, valid = squares(found.sample), (~found.sample.isnan()).flatten(1).sum(1, keepdim=True)
+    detail = torch.cat([patches.diff(dim=axis).flatten(1) for axis in (2, 3)], 1)
+    # Each band counts alike, by the size of its detail. The floor keeps a band from swamping its group with
+    # something that the sample missed, and a band with gaps, whose filling is no detail, counts for less.
+    size = detail.square().nanmean(1, keepdim=True).nan_to_num().sqrt().maximum(found.extent / 100)
+    weight, detail = ((valid / valid.max()).square() / size).double(), detail.nan_to_num().double()
     band, group = torch.arange(len(detail)), torch.arange(_GROUPS)[:, None]
     # With fewer bands than groups, a band comes round again, and is seen from another side.
     member = (band * _GROUPS // len(band) == group) | (band == group * len(band) // _GROUPS) & (len(band) < _GROUPS)
-    to_groups = member / member.sum(1, keepdim=True) * (size.min() / size.T)
+    to_groups = member / member.sum(1, keepdim=True) * weight.T
 
     grouped = to_groups @ detail
     covariance = grouped @ grouped.T
-    ridge = torch.diag(_RIDGE * covariance.diagonal() + 1e-18)
+    ridge = torch.diag(_RIDGE * covariance.diagonal() + 1e-3)
     return to_groups.float(), torch.linalg.solve(covariance + ridge, grouped @ detail.T).T.float()
 
 

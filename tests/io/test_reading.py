@@ -142,6 +142,29 @@ def test_planar_and_chunky_tiffs_agree(interleave):
     np.testing.assert_array_equal(io.read("a.tif").data, cube)
 
 
+def test_headers_that_differ_only_in_case_keep_their_own_data():
+    envi()
+    if Path("A.img").exists():
+        pytest.skip("this file system ignores case")
+    Path("A.img").write_bytes(bytes(70))
+    Path("A.hdr").write_text(HEADER.replace("lines = 3", "lines = 1"))
+    assert [io.read(name).data.shape[1] for name in ("a.img", "a.hdr", "A.img", "A.hdr")] == [3, 3, 1, 1]
+
+
+def test_wavenumbers_become_nanometres():
+    assert io.read(envi(HEADER.replace("Micrometers", "Wavenumber").replace("0.4,", "20000,"))).wavelengths[0] == 500
+
+
+def test_a_mask_band_is_no_data():
+    with (
+        rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True),
+        rasterio.open("a.tif", "w", "GTiff", 5, 3, 7, dtype="int16") as file,
+    ):
+        file.write(CUBE)
+        file.write_mask(CUBE[0] > 2)
+    np.testing.assert_array_equal(io.read("a.tif").values(), np.where(CUBE[0] > 2, CUBE, np.nan))
+
+
 def test_both_mat_versions_give_the_same_axes():
     scipy.io.savemat("v5.mat", {"cube": CUBE.transpose(1, 2, 0), "labels": np.ones((3, 5))})
     scipy.io.savemat("struct.mat", {"scene": {"cube": CUBE.transpose(1, 2, 0), "name": "x"}})

@@ -102,6 +102,21 @@ def test_a_rotated_grid_and_control_points_survive(suffix):
     assert io.read(f"pinned{suffix}").gcps == pinned.gcps
 
 
+@pytest.mark.parametrize("suffix", [".tif", ".img", ".npz"])
+def test_rpcs_and_lone_band_widths_survive(suffix):
+    rpcs = {f"{axis}_{kind}": "2" for axis in ("LINE", "SAMP", "LAT", "LONG", "HEIGHT") for kind in ("OFF", "SCALE")}
+    rpcs |= {f"{axis}_{part}_COEFF": " ".join(["1"] * 20) for axis in ("LINE", "SAMP") for part in ("NUM", "DEN")}
+    io.write(f"a{suffix}", io.Scene(np.ones((1, 4, 5), "u1"), rpcs=rpcs, fwhm=[7]))
+    scene = io.read(f"a{suffix}")
+    assert ({name: scene.rpcs[name].strip() for name in rpcs}, scene.fwhm.tolist()) == (rpcs, [7])
+
+
+def test_a_cube_that_was_cut_and_saved_again_keeps_its_no_data():
+    io.write("a.npz", full_scene())
+    np.savez("cut.npz", **dict(np.load("a.npz")) | {"cube": full_scene().data[:, :2]})
+    assert (io.read("cut.npz").nodata, io.read("cut.npz").transform) == (-30, None)
+
+
 def test_other_programs_read_what_we_write():
     scene = full_scene()
     for suffix in (".bil", ".mat", ".npy"):
@@ -132,7 +147,7 @@ def test_an_existing_file_and_anothers_header_are_safe():
     before, other = files(), io.Scene(np.ones((1, 2, 2), "u1"))
     with pytest.raises(FileExistsError, match="overwrite"):
         io.write("a.bsq", other)
-    for name in ("a.img", "a.bsq.img"):
+    for name in ("a.img", "a.bsq.img", "A.img"):
         with pytest.raises(FileExistsError, match=r"a\.bsq uses the header"):
             io.write(name, other, overwrite=True)
     assert files() == before
@@ -209,6 +224,7 @@ def test_encoding_never_wraps_or_lands_on_no_data(dtype, where, value):
         (lambda: io.write("a.png", full_scene()), "must end in"),
         (lambda: io.write("a.tif", np.ones((2, 2, 2))), "must be a Scene"),
         (lambda: io.write("a.img", io.Scene(np.ones((1, 2, 2)), transform=(1, 1, 0, 0, -1, 0))), "sheared"),
+        (lambda: io.write("a.img", io.Scene(np.ones((1, 2, 2)), transform=(-2, 0, 9, 0, -3, 9))), "mirrored"),
         (lambda: io.write("a.mat", io.Scene(np.broadcast_to(0.0, (128, 2304, 2048)))), "at most 2 GiB"),
     ],
 )

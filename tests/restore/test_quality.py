@@ -103,6 +103,20 @@ def test_upscale_beats_bicubic_and_reduces_to_its_input(scale, gain):
     torch.testing.assert_close(degrade.bicubic_downsample(ours, scale), small, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("kind", ["two valid pixels", "a step between patches", "scattered no-data"])
+def test_a_band_without_measurable_detail_does_not_spoil_upscale(kind):
+    small = real_cube(step=4, side=16)
+    plain = upscale(small, 2)
+    small[7] = 0 if kind == "a step between patches" else torch.nan
+    if kind == "a step between patches":
+        small[7, :, 8:] = 1
+    else:
+        small[7, 2, 2], small[7, 9, 9] = 0.3, 0.4
+    if kind == "scattered no-data":
+        small[:, torch.rand(16, 16) < 0.8] = torch.nan
+    assert (upscale(small, 2) - plain)[8:].abs().nanmean() < (0.08 if kind == "scattered no-data" else 0.01)
+
+
 @pytest.mark.parametrize("name", ["man-denoiser", "ssaformer-x2"])
 def test_tiled_scores_as_the_whole_image_does(name):
     model, clean = models.pretrained(name), real_cube(step=4, side=96)
