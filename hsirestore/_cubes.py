@@ -64,14 +64,14 @@ class Batch:
         fits = self.data.dtype.itemsize <= (4 if self.is_float else 2)
         return torch.float32 if fits or self.device.type == "mps" else torch.float64
 
-    def index(self, images: slice = ALL, rows: slice = ALL, columns: slice = ALL) -> tuple[slice, ...]:
+    def index(self, images: slice, rows: slice, columns: slice) -> tuple[slice, ...]:
         """The index of a region, with all its bands, in the caller's layout."""
         region = (images, ALL, rows, columns)[-len(self.axes) :]
         return tuple(region[self.axes.index(axis)] for axis in range(len(self.axes)))
 
-    def read(self, images: slice = ALL, rows: slice = ALL, columns: slice = ALL) -> Tensor:
-        """A region in `exact_dtype`. It may share memory with the caller's cube, so never write to it."""
-        piece = self.data[self.index(images, rows, columns)]
+    def read(self, images: slice | None = None, rows: slice | None = None, columns: slice | None = None) -> Tensor:
+        """A region, or the whole, in `exact_dtype`. It may share the caller's memory, so never write to it."""
+        piece = self.data[self.index(*(ALL if side is None else side for side in (images, rows, columns)))]
         if isinstance(piece, Tensor):
             tensor = piece.to(self.exact_dtype).permute(self.axes)
         else:
@@ -137,7 +137,7 @@ def as_mask(mask: Tensor | Array | None, cube: Batch) -> Tensor | None:
     """Check a mask, per pixel or per value in the cube's layout, and view it in the cube's `(N, bands, H, W)`."""
     if mask is None:
         return None
-    if not isinstance(mask, Tensor | np.ndarray):
+    if not isinstance(mask, (Tensor, np.ndarray)):
         raise TypeError(f"mask must be a torch.Tensor or a NumPy array, got {type(mask).__name__}")
     if mask.dtype != (torch.bool if isinstance(mask, Tensor) else np.bool_):
         raise TypeError(f"mask must be boolean and true where valid, such as `mask != 0`; got {mask.dtype}")

@@ -25,7 +25,7 @@ PAGES = [
 def test_snippets(page):
     names = {}
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE):
-        if language == "python":
+        if language == "python" and ("torch.export" not in code or torch.__version__ >= "2.9"):
             exec(compile(code, page.name, "exec"), names)
         for line in re.findall(r"^hsirestore (.*)", code if language == "sh" else "", re.MULTILINE):
             assert main(shlex.split(line, comments=True)) == 0

@@ -27,7 +27,7 @@ _SETTINGS = {
     "GDAL_CACHEMAX": 64 * 2**20,  # the default is a twentieth of the machine's memory
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # or GDAL leaves a file beside compressed data
     "RAW_CHECK_FILE_SIZE": "NO",  # _envi.check does it, exactly and with both sizes
-    "GDAL_ONE_BIG_READ": "YES",  # read the window that is asked for, and not whole lines through the cache
+    "GDAL_ONE_BIG_READ": "YES",  # touch only the window asked for; through the cache, BIP windows are written wrongly
 }
 
 
@@ -48,18 +48,25 @@ class Bands:
         return values
 
     def __setitem__(self, index: tuple[slice, slice, slice], values: NDArray[Any]) -> None:
-        shape = tuple(len(range(size)[side]) for side, size in zip(index, self.shape, strict=True))
+        shape = tuple(map(len, self._ranges(index)))
         if values.shape != shape:  # rasterio would resample it
             raise ValueError(f"the values must have the slice's shape {shape}, got {values.shape}")
         values = np.ascontiguousarray(values.astype(self.dtype, casting="safe", copy=False))
         self.dataset.write(values, **self._select(index))
+        self.written = [earlier for earlier in self.written if not self._overlap(earlier[0], index)]
         self.written.append((index, zlib.crc32(values.data)))
 
-    def _select(self, index: tuple[slice, slice, slice]) -> dict[str, Any]:
+    def _overlap(self, *indices: tuple[slice, slice, slice]) -> bool:
+        return all(a.start < b.stop and b.start < a.stop for a, b in zip(*map(self._ranges, indices), strict=True))
+
+    def _ranges(self, index: tuple[slice, slice, slice]) -> list[range]:
         three = isinstance(index, tuple) and len(index) == 3
         if not three or not all(isinstance(side, slice) and side.step in (None, 1) for side in index):
             raise TypeError(f"data on disk takes three slices without steps, such as [:, 0:64, 0:64]; got {index}")
-        bands, rows, columns = (range(size)[side] for side, size in zip(index, self.shape, strict=True))
+        return [range(size)[side] for side, size in zip(index, self.shape, strict=True)]
+
+    def _select(self, index: tuple[slice, slice, slice]) -> dict[str, Any]:
+        bands, rows, columns = self._ranges(index)
         window = Window(columns.start, rows.start, len(columns), len(rows))
         return {"indexes": [band + 1 for band in bands], "window": window}
 

@@ -5,7 +5,6 @@ a 1×1 convolution is a linear layer, which CPUs run faster than `nn.Linear`.
 """
 
 from collections.abc import Callable
-from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -38,7 +37,7 @@ def windows_across(size: int, window: int) -> int:
     """How many windows cover `size` pixels."""
     count = (size + window - 1) // window
     # A traced graph takes a size of 1 for a special case, and would refuse small images. A spare window is harmless.
-    return cast(int, torch.sym_max(count, 2)) if torch.compiler.is_compiling() else count
+    return max(count, 2) if torch.compiler.is_compiling() else count
 
 
 def pad_to_multiple(x: Tensor, multiple: int) -> Tensor:

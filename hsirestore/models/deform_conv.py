@@ -120,7 +120,7 @@ class DeformConv2d(nn.Conv2d):
 
 
 def _pair(name: str, value: Pair, low: int) -> tuple[int, int]:
-    first, second = value if isinstance(value, tuple | list) else (value, value)
+    first, second = value if isinstance(value, (tuple, list)) else (value, value)
     if torch.compiler.is_compiling():
         return first, second
     return check_integer(name, first, low), check_integer(name, second, low)

@@ -15,7 +15,7 @@ from hsirestore._cubes import Array, Batch, CubeLike, as_batch, as_mask
 from hsirestore._regions import Region, regions, with_progress
 
 MAX_BANDS = 4096  # the work on the covariance grows with the cube of the band count
-TILE_VALUES = 3 * 2**22
+TILE_VALUES = 10 * 2**20
 
 
 @dataclass(frozen=True)

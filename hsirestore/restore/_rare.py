@@ -7,13 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def add_rare_spectra(result: Tensor, residual: Tensor, freedom: int) -> None:
+def add_rare_spectra(result: Tensor, residual: Tensor, freedom: int, lone: Tensor) -> None:
     """Add to `result` the part of `residual` that is too large to be noise. Both are whitened `(bands, h, w)`.
 
     `freedom` is the number of directions that the residual can take, and so the energy of plain noise in it.
+    The `lone` pixels, `(h, w)`, get all of theirs.
     """
     energy, scatter = residual.square().sum(0), math.sqrt(2 * freedom)
-    row, column = (energy > freedom + 2.5 * scatter).nonzero(as_tuple=True)
+    row, column = (lone | (energy > freedom + 2.5 * scatter)).nonzero(as_tuple=True)
     if not freedom or not len(row):
         return
     padded = F.pad(residual.permute(1, 2, 0), (0, 0, 1, 1, 1, 1))
@@ -36,4 +37,4 @@ def add_rare_spectra(result: Tensor, residual: Tensor, freedom: int) -> None:
         count += alike
     pooled = total.square().sum(1) / count / level
     share = (1 - freedom / pooled) * ((pooled - freedom) / scatter - 4).div(4).clamp(0, 1)
-    result[:, row, column] += (total * (share.nan_to_num() / count)[:, None]).T
+    result[:, row, column] += own.where(lone[row, column, None], total * (share.nan_to_num() / count)[:, None]).T

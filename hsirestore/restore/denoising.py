@@ -87,7 +87,7 @@ def _denoise_image(network: ComponentDenoiser, image: Image) -> Iterator[tuple[R
         components = mix(axes.T, white)
         residual = white.sub_(mix(axes, components))
         white = mix(axes, _denoise_components(network, fill_gaps(components.where(usable, torch.nan))))
-        add_rare_spectra(white, residual, len(axes) - axes.shape[1])
+        add_rare_spectra(white, residual, len(axes) - axes.shape[1], noise.is_lone(components))
 
         result, live = x[:, rows, columns].clone(), noise.survey.live.to(x.device)
         restored = noise.survey.to_units(subspace.unwhiten(white[:, rows, columns]), x.device)

@@ -117,6 +117,19 @@ def test_a_cube_that_was_cut_and_saved_again_keeps_its_no_data():
     assert (io.read("cut.npz").nodata, io.read("cut.npz").transform) == (-30, None)
 
 
+@pytest.mark.parametrize("suffix", [".tif", ".bsq", ".bil", ".bip", ".npy"])
+def test_a_scene_can_be_written_and_read_window_by_window(suffix):
+    data = np.random.default_rng(0).integers(9000, size=(5, 70, 600), dtype="i2")
+    with io.create(f"a{suffix}", io.Scene(data)) as output:
+        output.data[:, :9, :9] = 0 * data[:, :9, :9]
+        for top, left in np.ndindex(2, 3):
+            window = np.s_[:, 35 * top : 35 * top + 35, 200 * left : 200 * left + 200]
+            output.data[window] = data[window]
+    with io.open(f"a{suffix}") as scene:
+        np.testing.assert_array_equal(scene.data[1:4, 30:, 150:450], data[1:4, 30:, 150:450])
+    np.testing.assert_array_equal(io.read(f"a{suffix}").data, data)
+
+
 def test_other_programs_read_what_we_write():
     scene = full_scene()
     for suffix in (".bil", ".mat", ".npy"):
