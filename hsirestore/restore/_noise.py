@@ -7,9 +7,10 @@ from torch import Tensor
 
 from hsirestore._regions import Region
 from hsirestore.restore import _defects
+from hsirestore.restore._components import Components, fit_components
 from hsirestore.restore._image import Image
 from hsirestore.restore._stripes import Profiles, Stripes
-from hsirestore.restore._subspace import MANY_BANDS, Subspace, component_axes, fit_subspace, mix
+from hsirestore.restore._subspace import MANY_BANDS, Subspace, fit_subspace
 from hsirestore.restore._survey import PATCH, Survey, squares, survey
 
 
@@ -21,14 +22,7 @@ class Noise:
     subspace: Subspace
     defects: _defects.Defects
     stripes: Stripes | None
-    axes: Tensor  # (bands, components): the directions to denoise along
-    energies: Tensor  # (components, 1, 1): the sample's sum of squares along each
-    pixels: int  # in the sample
-
-    def is_lone(self, components: Tensor) -> Tensor:
-        """The pixels that make up much of a component by themselves, and so have nothing to be averaged with."""
-        leverage = (components.square() / self.energies.to(components.device)).sum(0)
-        return leverage > 0.25 + 5 * len(components) / self.pixels
+    components: Components
 
     def repair(self, x: Tensor, region: Region, device: torch.device) -> tuple[Tensor, Tensor]:
         """A tile whitened and free of stripes and defects, and its `(h, w)` usable pixels. The others are 0."""
@@ -40,7 +34,7 @@ class Noise:
         return defects.repair(standard, known, self.subspace.to(device), x.shape[2])[0], known.usable
 
 
-def measure_noise(image: Image, components: int) -> Noise | None:
+def measure_noise(image: Image) -> Noise | None:
     """`None` if the image has too little in it to tell noise from signal."""
     found = survey(lambda tile: _without_fill(image.read(tile)), image.tiles("surveying"))
     stripes, bands = None, len(found.sample)
@@ -56,9 +50,9 @@ def measure_noise(image: Image, components: int) -> Noise | None:
         filled = rough.unwhiten(white)
         subspace = fit_subspace(filled, missing, known.usable, final=True)
         white = subspace.whiten(filled).mul_(known.usable)
-        axes = component_axes(white, known.usable, max(len(subspace.variances) + 2, components))
-        energies = mix(axes.T, white).square().sum((1, 2), keepdim=True).clamp(min=1)
-        noise = Noise(found, subspace, defects, stripes, axes, energies, int(known.usable.sum()))
+        levels = subspace.sigma[:, 0].double() * found.spread[:, 0] / found.spread.max()
+        components = fit_components(white, known.usable, levels, len(subspace.variances))
+        noise = Noise(found, subspace, defects, stripes, components)
 
         more = _find_stripes(image, noise, white, known.usable) if looks_left and bands >= MANY_BANDS else None
         if more is None:

@@ -11,7 +11,6 @@ from hsirestore.restore._survey import squares
 
 MANY_BANDS = 8  # with fewer, a spectrum says too little about any one of its values
 _LEAST_NOISE = 3e-4  # in standard units; a cleaner band would exhaust float32 once whitened
-_BLOCK_WEIGHT = 4
 
 
 @dataclass(frozen=True)
@@ -94,19 +93,6 @@ def fit_subspace(filled: Tensor, missing: Tensor, usable: Tensor, *, final: bool
     if final and bands >= MANY_BANDS:
         sigma = sigma * with_noise(sigma).precision.diagonal().clamp(0.4, 1).sqrt()
     return with_noise(sigma.minimum(_spatial_noise(filled, missing | ~usable)) if final else sigma)
-
-
-def component_axes(white: Tensor, usable: Tensor, count: int) -> Tensor:
-    """The `(bands, count)` axes to denoise along, from the whitened sample.
-
-    A component too faint to show in single pixels often shows in the means of 4×4 blocks, so both have a say.
-    """
-    whole = F.avg_pool2d(squares(usable).float(), 4, 2) == 1
-    blocks = F.avg_pool2d(squares(white), 4, 2)[:, whole].double()
-    pixels = (white * usable).flatten(1).double()
-    energy = pixels @ pixels.T / usable.sum() + _BLOCK_WEIGHT * blocks @ blocks.T / max(blocks.shape[1], 1)
-    axes: Tensor = torch.linalg.eigh(energy).eigenvectors.flip(1)[:, :count]
-    return (axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()).float()  # the sign is otherwise arbitrary
 
 
 def _unique_variance(covariance: Tensor, count: int) -> Tensor:

@@ -75,19 +75,19 @@ def _shipped(device: torch.device) -> torch.nn.Module:
 
 
 def _denoise_image(network: ComponentDenoiser, image: Image) -> Iterator[tuple[Region, Tensor]]:
-    noise = measure_noise(image, network.components)
+    noise = measure_noise(image)
     if noise is None:
         yield from ((tile, image.read(tile)) for tile, _ in image.tiles("copying"))
         return
-    axes, subspace = noise.axes.to(image.device), noise.subspace.to(image.device)
+    basis, subspace = noise.components.to(image.device), noise.subspace.to(image.device)
 
     for tile, wide in image.tiles("denoising", _MARGIN):
         x, (rows, columns) = image.read(wide), tile.within(wide)
         white, usable = noise.repair(x, wide, image.device)
-        components = mix(axes.T, white)
-        residual = white.sub_(mix(axes, components))
-        white = mix(axes, _denoise_components(network, fill_gaps(components.where(usable, torch.nan))))
-        add_rare_spectra(white, residual, len(axes) - axes.shape[1], noise.is_lone(components))
+        components = mix(basis.axes.T, white)
+        residual = white.sub_(mix(basis.axes, components))
+        white = mix(basis.spectra, _denoise_components(network, fill_gaps(components.where(usable, torch.nan))))
+        add_rare_spectra(white, residual, len(white) - len(components), basis.is_lone(components))
 
         result, live = x[:, rows, columns].clone(), noise.survey.live.to(x.device)
         restored = noise.survey.to_units(subspace.unwhiten(white[:, rows, columns]), x.device)
@@ -99,7 +99,9 @@ def _denoise_components(network: ComponentDenoiser, components: Tensor) -> Tenso
     """Any number of components, through a network that takes a fixed number."""
 
     def run(group: Tensor) -> Tensor:
-        result: Tensor = network(F.pad(group, (0, 0, 0, 0, 0, network.components - len(group)))[None])
+        # Seen a second time, transposed and negated, the network makes other errors, and the mean has fewer.
+        x = F.pad(group, (0, 0, 0, 0, 0, network.components - len(group)))[None]
+        result: Tensor = (network(x) - network(-x.mT).mT) / 2
         return result[0, : len(group)]
 
     guides = min(GUIDES, network.components // 2)
