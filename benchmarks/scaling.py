@@ -33,7 +33,7 @@ def main() -> None:
 
     denoiser = models.MANDenoiser().to(device)
     jobs = {
-        "`evaluate`": (lambda x: metrics.evaluate(x, x.flip(1), scale=1), 128, 256),
+        "`evaluate`": (lambda x: metrics.evaluate(x[:, 1:], x[:, :-1], scale=1), 128, 256),
         "`bicubic_downsample`": (lambda x: degrade.bicubic_downsample(x, 4), 128, 384),
         "`SpatialAttentionBlock`": (
             models.SpatialAttentionBlock(180, heads=6, window=16, mlp_ratio=2).to(device),
@@ -42,7 +42,7 @@ def main() -> None:
         ),
         "`DeformConv2d`": (models.DeformConv2d(64, 64).to(device), 64, 128),
         "`SSAformer`, one group": (models.SSAformer(102, 4, groups=1).to(device), 102, 40),
-        "`MANDenoiser`": (denoiser, 31, 128),
+        "`MANDenoiser`": (denoiser, 31, 64),
         "`denoise`": (partial(hsirestore.denoise, progress=False), 100, 192),
         "`upscale` by 2": (partial(hsirestore.upscale, scale=2, progress=False), 100, 48),
     }
@@ -59,9 +59,9 @@ def main() -> None:
             f"{more:.0f}",
         )
 
-    heading("`MANDenoiser` on 128×128: bands", "s", "ms a band", "MB")
+    heading("`MANDenoiser` on 64×64: bands", "s", "ms a band", "MB")
     counts = (31, 102, 224, 425)
-    for bands, (time, memory) in zip(counts, cost(denoiser, *((bands, 128, 128) for bands in counts)), strict=True):
+    for bands, (time, memory) in zip(counts, cost(denoiser, *((bands, 64, 64) for bands in counts)), strict=True):
         row(bands, f"{time:.2f}", f"{1000 * time / bands:.1f}", f"{memory:.0f}")
 
 

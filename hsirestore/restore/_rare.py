@@ -36,5 +36,5 @@ def add_rare_spectra(result: Tensor, residual: Tensor, freedom: int, lone: Tenso
         total += padded[row + r, column + c] * alike[:, None]
         count += alike
     pooled = total.square().sum(1) / count / level
-    share = (1 - freedom / pooled) * ((pooled - freedom) / scatter - 3).div(3).clamp(0, 1)
+    share = (1 - freedom / pooled) * ((pooled - freedom) / scatter - 4).div(4).clamp(0, 1)
     result[:, row, column] += own.where(lone[row, column, None], total * (share.nan_to_num() / count)[:, None]).T

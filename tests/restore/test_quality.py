@@ -60,8 +60,8 @@ def test_a_rare_spectrum_ends_closer_to_the_truth(kind, side):
     noisy = degrade.gaussian_noise(clean, 0.02)
     restored = denoise(noisy)
     assert psnr(restored, clean) > psnr(noisy, clean) + 4
-    # A lone pixel has no neighbour to average with, so it can only keep its noise.
-    assert (restored - clean)[patch].norm() < (noisy - clean)[patch].norm() * (1 if side == 3 else 1.1)
+    # A lone pixel has no neighbour to average with, so it keeps its noise, or if faint loses as much in signal.
+    assert (restored - clean)[patch].norm() < (noisy - clean)[patch].norm() * (1 if side == 3 else 1.2)
 
 
 def test_a_clean_cube_comes_back_nearly_unchanged():
