@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hsirestore._checks import check_number
+from hsirestore._core.checks import check_number
 from hsirestore.cubes.pairs import as_pair
 
 __all__ = [

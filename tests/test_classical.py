@@ -8,8 +8,8 @@ import torch
 from skimage.restoration import denoise_tv_chambolle
 
 from hsirestore import classical, degrade, io
+from hsirestore._core import method as runner_method
 from hsirestore.classical import _lrtv, _method, _patches
-from hsirestore.runner import method as runner_method
 from tests.helpers import external, mapped_scene, psnr, smooth_scene
 
 NAMES = ["lrmr", "nailrma", "lrtv", "mnf"]

@@ -14,7 +14,7 @@ import hsirestore
 from hsirestore import degrade, io, metrics
 from hsirestore.cli import main
 from hsirestore.cubes.on_disk import OnDisk
-from hsirestore.io._raw import Raw
+from hsirestore.io.raw import Raw
 from tests.helpers import mapped_scene
 
 TAGS = {"acquisition time": "2024-10-06T16:51:48Z", "sun elevation": "41.5", "default stretch": "0 9000 linear"}

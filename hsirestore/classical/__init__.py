@@ -5,9 +5,6 @@ bad bands come back as they were. LRMR, NAILRMA and LRTV have thresholds for ban
 which is 1 by default.
 """
 
-from hsirestore.classical._lrmr import lrmr
-from hsirestore.classical._lrtv import lrtv
-from hsirestore.classical._mnf import MNF, fit_mnf, mnf
-from hsirestore.classical._nailrma import nailrma
+from hsirestore.classical.functions import MNF, fit_mnf, lrmr, lrtv, mnf, nailrma
 
 __all__ = ["MNF", "fit_mnf", "lrmr", "lrtv", "mnf", "nailrma"]

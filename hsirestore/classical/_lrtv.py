@@ -7,15 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._algebra import mix, principal_axes
-from hsirestore._checks import check_integer, check_number, check_positive
-from hsirestore._devices import moved, wide_device
-from hsirestore.classical._method import Thresholding, prepared
-from hsirestore.cubes.history import recorded
-from hsirestore.cubes.masks import Mask
-from hsirestore.cubes.source import Cube
-from hsirestore.cubes.white import white_of
-from hsirestore.runner import run
+from hsirestore._core.algebra import mix, principal_axes
+from hsirestore._core.devices import moved, wide_device
+from hsirestore.classical._method import Thresholding
 
 _ROUNDS, _TOLERANCE = 40, 1e-6  # the most rounds, and the gap in the ties at which they end
 _FIRST_PENALTY, _GROWTH = 0.01, 1.5  # μ
@@ -23,55 +17,8 @@ _TV_STEPS, _TV_TOLERANCE = 20, 1e-4  # the same for the total variation's solver
 _CPU_CHUNK = 2**17  # values whose dozen working copies stay in a CPU's cache
 
 
-@recorded
-def lrtv(
-    cube: Cube,
-    *,
-    rank: int = 10,
-    tv_weight: float = 0.015,
-    sparse_weight: float = 20.0,
-    data_range: float | None = None,
-    mask: Mask = None,
-    band_axis: int | None = None,
-    device: torch.device | str | None = None,
-    progress: bool = True,
-) -> Cube:
-    """The low-rank `L` that minimises `‖L‖_* + τ TV(L) + λ ‖cube − L‖₁`, by an augmented Lagrangian.
-
-    From *Total-Variation-Regularized Low-Rank Matrix Factorization for Hyperspectral Image Restoration*
-    (doi:10.1109/TGRS.2015.2452812). As in the authors' code, the total variation weighs twice what that formula says,
-    and its solver stops after 20 steps.
-
-    Args:
-        cube: Any kind of cube, which comes back as the same kind.
-        rank: The most that `L` may have.
-        tv_weight: τ.
-        sparse_weight: λ, times the square root of the pixel count.
-        data_range: The value of white.
-        mask: True where valid, per pixel or per value.
-        band_axis: Where an array has its bands.
-        device: Where to work; by default, where the cube is.
-        progress: Show a bar if the work takes long.
-
-    Examples:
-        >>> lrtv(torch.rand(31, 20, 20)).shape
-        torch.Size([31, 20, 20])
-    """
-    source, place = prepared(cube, mask, band_axis, device)
-    method = _LRTV(
-        place,
-        white_of(source, data_range),
-        math.prod(source.shape[2:]),
-        check_integer("rank", rank),
-        check_positive("tv_weight", tv_weight),
-        check_number("sparse_weight", sparse_weight),
-    )
-    result: Cube = run(method, source, progress=progress)
-    return result
-
-
 @dataclass
-class _LRTV(Thresholding):
+class LRTV(Thresholding):
     pixels: int  # of the whole image
     rank: int
     tv_weight: float

@@ -10,16 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hsirestore._devices import moved, plain_settings
-from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.layout import check_band_count
-from hsirestore.cubes.masks import Mask
-from hsirestore.cubes.regions import regions
-from hsirestore.cubes.source import CubeLike, Shape, Source
-from hsirestore.cubes.white import check_scale
+from hsirestore._core.devices import moved, plain_settings
+from hsirestore._core.gaps import fill_gaps
+from hsirestore._core.layout import Shape
+from hsirestore._core.method import Method, Pass, Window
+from hsirestore._core.regions import regions
+from hsirestore._core.values import check_scale
 from hsirestore.noise.survey import Survey, Surveying, Units
-from hsirestore.restore._gaps import fill_gaps
-from hsirestore.runner import Method, Pass, Window
 
 _WHOLE_VALUES = 2**25  # up to which an image is solved whole, as the papers do; 512 × 512 × 128
 
@@ -30,15 +27,6 @@ class Classical(Method):
 
     def settings(self) -> AbstractContextManager[object]:
         return plain_settings(self.device)
-
-
-def prepared(
-    cube: CubeLike, mask: Mask, band_axis: int | None, device: torch.device | str | None
-) -> tuple[Source, torch.device]:
-    """The checked source, and where to work."""
-    source = as_source(cube, band_axis=band_axis, mask=mask)
-    check_band_count(source.shape)
-    return source, source.work_device(device)
 
 
 class UnitSurvey(Surveying):

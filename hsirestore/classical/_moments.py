@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hsirestore._algebra import spectra_at
-from hsirestore._devices import CPU, moved, wide_device
+from hsirestore._core.algebra import spectra_at
+from hsirestore._core.devices import CPU, moved, wide_device
+from hsirestore._core.layout import Shape
+from hsirestore._core.method import Pass, Window, square_windows
 from hsirestore.classical._method import standardised
-from hsirestore.cubes.source import Shape
 from hsirestore.noise.survey import Units
-from hsirestore.runner import Pass, Window
-from hsirestore.runner.method import square_windows
 
 
 class Moments(NamedTuple):

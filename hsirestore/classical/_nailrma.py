@@ -7,67 +7,16 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from hsirestore._checks import check_integer
-from hsirestore.classical._method import Thresholding, prepared
+from hsirestore._core.layout import Shape
+from hsirestore._core.method import Pass
+from hsirestore.classical._method import Thresholding
 from hsirestore.classical._moments import Gathering, Moments
 from hsirestore.classical._patches import Patching, sketched_basis
-from hsirestore.cubes.history import recorded
-from hsirestore.cubes.masks import Mask
-from hsirestore.cubes.source import Cube, Shape
-from hsirestore.cubes.white import white_of
 from hsirestore.noise.survey import Units
-from hsirestore.runner import Pass, run
 
 _ROUNDS, _TOLERANCE = 50, 1e-3  # the most rounds, and the relative change at which they end
 _DECAY = 5  # a band gets back exp(−5σ) of its residual
 _RIDGE = 1e-6  # of the regression that finds each band's noise
-
-
-@recorded
-def nailrma(
-    cube: Cube,
-    *,
-    rank: int | None = None,
-    patch: int = 20,
-    step: int = 4,
-    data_range: float | None = None,
-    seed: int = 0,
-    mask: Mask = None,
-    band_axis: int | None = None,
-    device: torch.device | str | None = None,
-    progress: bool = True,
-) -> Cube:
-    """Approximate each patch at a low rank, again and again, and give quiet bands more of their residual back.
-
-    From *Hyperspectral Image Denoising via Noise-Adjusted Iterative Low-Rank Matrix Approximation*
-    (doi:10.1109/JSTARS.2015.2398433). A band's noise is what regression on the other bands leaves of it.
-
-    Args:
-        cube: Any kind of cube, which comes back as the same kind.
-        rank: Of each patch; by default, how many of the cube's singular values reach the noise's largest.
-        patch: Its side, in pixels.
-        step: Between patches.
-        data_range: The value of white.
-        seed: For the random sketches.
-        mask: True where valid, per pixel or per value.
-        band_axis: Where an array has its bands.
-        device: Where to work; by default, where the cube is.
-        progress: Show a bar if the work takes long.
-
-    Examples:
-        >>> nailrma(torch.rand(31, 20, 20)).shape
-        torch.Size([31, 20, 20])
-    """
-    source, place = prepared(cube, mask, band_axis, device)
-    method = _NAILRMA(
-        place,
-        white_of(source, data_range),
-        Patching(patch, step),
-        None if rank is None else check_integer("rank", rank),
-        check_integer("seed", seed, 0, 2**63),
-    )
-    result: Cube = run(method, source, progress=progress)
-    return result
 
 
 class _Fit(NamedTuple):
@@ -77,7 +26,7 @@ class _Fit(NamedTuple):
 
 
 @dataclass
-class _NAILRMA(Thresholding):
+class NAILRMA(Thresholding):
     patching: Patching
     rank: int | None
     seed: int

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Generator, Tensor
 
-from hsirestore._checks import check_integer
-from hsirestore._devices import wide_device
+from hsirestore._core.checks import check_integer
+from hsirestore._core.devices import wide_device
 
 _CPU_CHUNK, _GPU_CHUNK = 2**19, 2**26  # values at once: about a CPU's cache, or enough to keep a GPU busy
 

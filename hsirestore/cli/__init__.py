@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cache, partial
 from importlib import import_module
 
-from hsirestore._checks import ArgumentError
+from hsirestore._core.checks import ArgumentError
 from hsirestore.cli.arguments import parse
 
 _MODULES = {

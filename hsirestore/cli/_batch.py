@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from hsirestore.io._formats import HDF5, writer_of
-from hsirestore.io._siblings import unzipped
+from hsirestore.io.formats import HDF5, writer_of
 from hsirestore.io.reading import files_of
+from hsirestore.io.siblings import unzipped
 from hsirestore.io.writing import destinations
 
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import hsirestore
 from hsirestore import io
-from hsirestore._atomic import staged
-from hsirestore._checks import check_absent
-from hsirestore.cubes.regions import ALL
+from hsirestore._core.atomic import staged
+from hsirestore._core.checks import check_absent
+from hsirestore._core.regions import ALL
 from hsirestore.io.reading import files_of, open_among_others
 from hsirestore.io.writing import destinations
 

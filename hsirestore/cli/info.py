@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hsirestore._escaping import on_one_line
+from hsirestore._core.escaping import on_one_line
 from hsirestore.cli._files import open_scene, picture_writer
 
 

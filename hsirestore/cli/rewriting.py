@@ -1,5 +1,6 @@
 """`hsirestore denoise`, `upscale`, `sharpen`, `apply` and `degrade`: each makes one scene from another."""
 
+import math
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -9,17 +10,16 @@ import torch
 
 import hsirestore
 from hsirestore import io, models
-from hsirestore._checks import check_integer, prefixing_errors
-from hsirestore._devices import usable_device
+from hsirestore._core.checks import check_integer, prefixing_errors
+from hsirestore._core.devices import usable_device
+from hsirestore._core.regions import ALL
 from hsirestore.cli._files import check_free, check_survives, open_scene, rewriting
 from hsirestore.cubes.guides import as_guide
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.regions import ALL
 from hsirestore.cubes.white import check_unit_scale
 from hsirestore.degrade import PSF
 from hsirestore.io.reading import files_of
 from hsirestore.io.writing import check_scene_fits, destinations
-from hsirestore.restore._enlarging import MAX_SCALE
 
 
 def denoise(args: Namespace) -> None:
@@ -92,7 +92,7 @@ def degrade(args: Namespace) -> None:
 def _same_ground(guide: io.Scene, args: Namespace) -> io.Scene:
     """The part of a guide under `--window`, by the two shapes."""
     with open_scene(args.input, args, whole=True) as whole:
-        scale = as_guide(guide, as_source(whole), None, MAX_SCALE)[1].scale
+        scale = as_guide(guide, as_source(whole), None, math.inf)[1].scale
     return guide.view(ALL, *(slice(side.start * scale, side.stop and side.stop * scale) for side in args.window))
 
 

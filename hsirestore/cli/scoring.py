@@ -11,12 +11,12 @@ from pathlib import Path
 
 import hsirestore
 from hsirestore import io, metrics
-from hsirestore._checks import prefixing_errors
-from hsirestore._escaping import for_spreadsheets
+from hsirestore._core.checks import prefixing_errors
+from hsirestore._core.escaping import for_spreadsheets
 from hsirestore.cli._files import open_scene, part_of, picture_writer
 from hsirestore.cli._parts import Bands
-from hsirestore.io._variables import SeveralImagesError
 from hsirestore.io.reading import scenes_in
+from hsirestore.io.variables import SeveralImagesError
 
 Row = dict[str, float | None]
 

@@ -12,20 +12,21 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from hsirestore import degrade, metrics
-from hsirestore._checks import check_choice, check_integer, prefixing_errors
-from hsirestore._devices import CPU, moved
+from hsirestore._core.checks import check_choice, check_integer, prefixing_errors
+from hsirestore._core.devices import CPU, moved
+from hsirestore._core.gaps import fill_every_gap
+from hsirestore._core.layout import Array
+from hsirestore._core.networks import as_input_of, evaluating
+from hsirestore._core.values import check_scale
 from hsirestore.comparing.table import FORMATS, Comparison, Trial
 from hsirestore.cubes.lazy import in_memory
 from hsirestore.cubes.scene import Scene
-from hsirestore.cubes.source import Array
 from hsirestore.cubes.units import physical_units
-from hsirestore.cubes.white import check_scale, white_of
-from hsirestore.datasets._scenes import Entry, Scenes, entries_of, seeded
+from hsirestore.cubes.white import white_of
+from hsirestore.datasets.scenes import Entry, Scenes, entries_of, seeded
 from hsirestore.metrics._protocols import protocol_named
 from hsirestore.metrics._scoring import NAMES
 from hsirestore.metrics.functions import ProtocolName
-from hsirestore.restore._gaps import fill_every_gap
-from hsirestore.restore._networks import as_input_of, evaluating
 
 Step = Callable[[Tensor], Any]
 

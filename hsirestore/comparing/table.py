@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hsirestore._atomic import staged
-from hsirestore._checks import check_absent, check_choice
-from hsirestore._escaping import for_latex, for_markdown, for_spreadsheets, on_one_line
-from hsirestore.io._formats import PathLike
+from hsirestore._core.atomic import staged
+from hsirestore._core.checks import check_absent, check_choice
+from hsirestore._core.escaping import for_latex, for_markdown, for_spreadsheets, on_one_line
+from hsirestore.io.formats import PathLike
 
 
 class Format(NamedTuple):

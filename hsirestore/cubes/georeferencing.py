@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hsirestore._checks import needs_extra
+from hsirestore._core.checks import needs_extra
 
 SAME_PLACE = 0.1  # in pixels: well above the rounding in a header, and well below the usual slip of half a pixel
 

@@ -1,55 +1,19 @@
-"""Where a finer image of the same ground lies on a cube."""
+"""Checking a finer image of the same ground, and finding where it lies on a cube."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from hsirestore._core.placement import Placement
 from hsirestore.cubes.georeferencing import SAME_PLACE, check_same_crs
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.lazy import is_instance
-from hsirestore.cubes.regions import Region, shifted
 from hsirestore.cubes.source import Source
 
 MAX_GUIDE_BANDS = 64
 
 
-class Placement(NamedTuple):
-    """The fine grid is the cube's, with `scale` pixels for each of its own along a side."""
-
-    scale: int
-    size: tuple[int, int]  # the guide's height and width
-    corner: tuple[int, int] = (0, 0)  # the guide's row and column that lie nearest to the fine grid's first
-    rest: tuple[float, float] = (0, 0)  # and how far beyond them that lies
-
-    def in_guide(self, fine: Region) -> Region:
-        """What the guide has of a region of the fine grid, or one pixel if it has none."""
-        sides = []
-        for side, start, size in zip(fine, self.corner, self.size, strict=True):
-            first = min(max(side.start + start, 0), size - 1)
-            sides.append(slice(first, min(max(side.stop + start, first + 1), size)))
-        return Region(*sides)
-
-    def laid_out(self, values: Tensor, fine: Region) -> Tensor:
-        """The `(bands, h, w)` values of `in_guide(fine)` over the whole of `fine`, with NaN beyond the guide."""
-        if values.isinf().any():
-            raise ValueError("guide must be finite, but holds infinity; mark such values as no-data")
-        result = values.new_full((len(values), *fine.size), torch.nan)
-        held = Region(*(shifted(side, -start) for side, start in zip(self.in_guide(fine), self.corner, strict=True)))
-        if all(whole.start <= part.start < whole.stop for part, whole in zip(held, fine, strict=True)):
-            held.within(fine).of(result).copy_(values)
-        return result
-
-    def covered(self, height: int, width: int) -> Region:
-        """The pixels of a cube of this size that the guide covers. It may be empty."""
-        sides = zip(self.corner, self.size, (height, width), strict=True)
-        return Region(
-            *(slice(max(-(at // self.scale), 0), min((size - at) // self.scale, end)) for at, size, end in sides)
-        )
-
-
-def as_guide(guide: Any, cube: Source, band_axis: int | None, max_scale: int) -> tuple[Source, Placement]:
+def as_guide(guide: Any, cube: Source, band_axis: int | None, max_scale: float) -> tuple[Source, Placement]:
     """Check a caller's guide, and place it by the two maps, or else by the two shapes."""
     if is_instance(guide, "xarray", "DataArray") and guide.ndim == 2:
         guide, band_axis = guide.expand_dims("band"), None

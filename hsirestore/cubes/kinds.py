@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hsirestore.cubes.layout import axes_around, check_array, check_shape
+from hsirestore._core.layout import Sliceable, axes_around, check_array, check_shape
 from hsirestore.cubes.lazy import is_instance
 from hsirestore.cubes.masks import Mask, with_mask
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.scene_source import SceneSource
-from hsirestore.cubes.source import CubeLike, Sliceable, Source
+from hsirestore.cubes.source import CubeLike, Source
 
 
 class NotACubeError(TypeError):

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hsirestore._core.layout import Array, Sliceable
 from hsirestore.cubes.lazy import in_memory, is_instance, is_lazy
-from hsirestore.cubes.source import Array, Sliceable, Source, from_numpy
+from hsirestore.cubes.source import Source, from_numpy
 
 Mask: TypeAlias = Tensor | Array | Sliceable | None
 

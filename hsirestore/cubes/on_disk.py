@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hsirestore.cubes.regions import ALL, shifted
+from hsirestore._core.regions import ALL, shifted
 
 Box: TypeAlias = tuple[slice, ...]  # bands, rows and columns, each with a start and a stop and no step
 

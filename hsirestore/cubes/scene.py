@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hsirestore._checks import check_positive, needs_extra
+from hsirestore._core.checks import check_positive, needs_extra
+from hsirestore._core.regions import ALL
 from hsirestore.cubes import georeferencing
 from hsirestore.cubes import tags as tagging
 from hsirestore.cubes.lazy import in_memory, is_lazy
 from hsirestore.cubes.on_disk import Part
-from hsirestore.cubes.regions import ALL
 from hsirestore.cubes.storing import decode
 
 if TYPE_CHECKING:

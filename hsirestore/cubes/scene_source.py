@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from hsirestore._core.layout import Zoom, check_array
 from hsirestore.cubes.georeferencing import on_new_grid
-from hsirestore.cubes.layout import check_array
 from hsirestore.cubes.on_disk import OnDisk
 from hsirestore.cubes.scene import OF_THE_BANDS, Scene, around_result
-from hsirestore.cubes.source import Source, Zoom
+from hsirestore.cubes.source import Source
 from hsirestore.cubes.storing import float_dtype, has_mask
 
 _LARGE_FILE = 10 * 2**20  # values

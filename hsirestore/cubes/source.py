@@ -1,37 +1,21 @@
 """The one way in which the library reads a caller's cube, and gives a result back."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from hsirestore._devices import CPU, has_float64, moved, usable_device
-from hsirestore._tracing import is_traced
+from hsirestore._core.devices import CPU, has_float64, moved, usable_device
+from hsirestore._core.layout import Array, Shape, Sliceable, Zoom
+from hsirestore._core.regions import ALL, Region, few_rows
+from hsirestore._core.tracing import is_traced
 from hsirestore.cubes.lazy import in_memory, is_lazy
-from hsirestore.cubes.regions import ALL, Region, few_rows
 from hsirestore.cubes.scene import Scene, blank
 from hsirestore.cubes.storing import can_hold, decode, has_mask, step_aside
 
-Array: TypeAlias = NDArray[Any]
-Shape: TypeAlias = tuple[int, int, int, int]  # N, bands, H, W
-Zoom: TypeAlias = tuple[float, float]  # a result's pixels for each of the cube's, down and across
 WHOLE = Region(ALL, ALL)
-
-
-@runtime_checkable
-class Sliceable(Protocol):
-    """Something that gives values when sliced: an open raster, or an h5py, Zarr, Dask or xarray array."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-
-    def __getitem__(self, index: Any, /) -> Any: ...
 
 
 CubeLike: TypeAlias = Tensor | Array | Scene | Sliceable

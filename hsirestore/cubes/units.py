@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hsirestore.cubes.regions import ALL, few_rows
+from hsirestore._core.regions import ALL, few_rows
 from hsirestore.cubes.scene import Scene
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xarray import DataArray
 
-from hsirestore._checks import check_integer
+from hsirestore._core.checks import check_integer
+from hsirestore._core.layout import check_array
 from hsirestore.cubes.cf import (
     BANDS,
     COLUMNS,
@@ -21,7 +22,6 @@ from hsirestore.cubes.cf import (
     stated_transform,
     through_centres,
 )
-from hsirestore.cubes.layout import check_array
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.storing import can_hold
 from hsirestore.cubes.tags import tags_among

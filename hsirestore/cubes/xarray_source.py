@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from xarray import DataArray, Variable
 
+from hsirestore._core.layout import Array, Zoom
 from hsirestore.cubes import cf
 from hsirestore.cubes import xarray_reading as reading
 from hsirestore.cubes.cf import band_coordinates, grid_mapping_attributes, unit_attributes
 from hsirestore.cubes.georeferencing import SAME_PLACE, check_same_grid, on_new_grid
 from hsirestore.cubes.scene import Scene
-from hsirestore.cubes.source import Array, Source, Zoom
+from hsirestore.cubes.source import Source
 from hsirestore.cubes.tags import after_work, on_other_pixels
 
 # Attributes that a new grid, or a new set of bands, would make false.

@@ -12,14 +12,14 @@ from scipy.ndimage import maximum_filter
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from hsirestore._checks import check_integer, check_positive
-from hsirestore._devices import CPU, moved
+from hsirestore._core.checks import check_integer, check_positive
+from hsirestore._core.devices import CPU, moved
+from hsirestore._core.method import square_windows
+from hsirestore._core.regions import ALL, Region
 from hsirestore.cubes.lazy import in_memory
 from hsirestore.cubes.on_disk import OnDisk
-from hsirestore.cubes.regions import ALL, Region
 from hsirestore.cubes.source import Source
-from hsirestore.datasets._scenes import Entry, Scenes, entries_of, seeded
-from hsirestore.runner.method import square_windows
+from hsirestore.datasets.scenes import Entry, Scenes, entries_of, seeded
 
 _TRIES = 20  # at random, after which a scene is searched once for every patch that is free of no-data
 _HELD_BYTES = 2**32  # of files that give no less than whole bands, which are then read only once

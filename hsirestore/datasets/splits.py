@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from hsirestore import degrade
-from hsirestore._checks import check_choice, check_integer
+from hsirestore._core.checks import check_choice, check_integer
+from hsirestore._core.regions import ALL, Region, regions
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.regions import ALL, Region, regions
 from hsirestore.cubes.source import CubeLike
 
 

@@ -6,12 +6,14 @@ from typing import TypeAlias, cast
 import torch
 from torch import Generator, Tensor
 
-from hsirestore._checks import check_positive
+from hsirestore._core.checks import check_positive
+from hsirestore._core.method import Method, Window
+from hsirestore._core.values import check_scale
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.source import Cube, Source
-from hsirestore.cubes.white import check_scale, white_of
+from hsirestore.cubes.white import white_of
 from hsirestore.degrade._dice import Dice
-from hsirestore.runner import Method, Output, Window, run
+from hsirestore.runner import Output, run
 from hsirestore.runner.steps import without_bad_bands
 
 Noise: TypeAlias = Callable[[Tensor, Dice], Tensor]  # from (N, bands, H, W) values to noisy ones

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from hsirestore._checks import check_integer
-from hsirestore.cubes.regions import ALL, Region
+from hsirestore._core.checks import check_integer
+from hsirestore._core.regions import ALL, Region
 
 Bands: TypeAlias = int | Sequence[int] | None
 

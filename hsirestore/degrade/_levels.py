@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hsirestore._checks import check_number
-from hsirestore._devices import moved
-from hsirestore.cubes.source import Array
+from hsirestore._core.checks import check_number
+from hsirestore._core.devices import moved
+from hsirestore._core.layout import Array
 from hsirestore.degrade._dice import Dice
 
 Level: TypeAlias = float | tuple[float, float] | Tensor | Array

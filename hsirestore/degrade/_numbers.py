@@ -5,8 +5,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from hsirestore._checks import ArgumentError
-from hsirestore._devices import CPU, moved
+from hsirestore._core.checks import ArgumentError
+from hsirestore._core.devices import CPU, moved
 
 
 def real_numbers(name: str, value: Tensor | ArrayLike | None) -> Tensor:

@@ -12,8 +12,8 @@ torch.Size([31, 16, 16])
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.reduction import ForkingPickler
 from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -25,14 +25,20 @@ from hsirestore.cubes.source import Cube
 from hsirestore.degrade import noise, presets, resizing, sensors, spectral
 
 
-def _generator_from(device: torch.device, state: bytes) -> torch.Generator:
-    return torch.Generator(device).set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+class _PickledGenerator:
+    """torch would send a generator's state to a spawned worker in shared memory, which is freed before it starts."""
+
+    def __init__(self, generator: torch.Generator) -> None:
+        self.generator = generator
+
+    def __getstate__(self) -> tuple[torch.device, bytes]:
+        return self.generator.device, self.generator.get_state().numpy().tobytes()
+
+    def __setstate__(self, state: tuple[torch.device, bytes]) -> None:
+        self.generator = torch.Generator(state[0]).set_state(torch.frombuffer(bytearray(state[1]), dtype=torch.uint8))
 
 
-# torch would send a generator's state to a spawned worker in shared memory, which is freed before the worker starts.
-ForkingPickler.register(
-    torch.Generator, lambda sent: (_generator_from, (sent.device, sent.get_state().numpy().tobytes()))
-)
+_pickled = WeakValueDictionary[int, _PickledGenerator]()  # so that modules which share a generator still do afterwards
 
 
 class _Degradation(nn.Module):
@@ -66,6 +72,19 @@ class _Degradation(nn.Module):
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.options.items())
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        if (generator := self.options.get("generator")) is not None:
+            state["options"] = self.options | {
+                "generator": _pickled.setdefault(id(generator), _PickledGenerator(generator))
+            }
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if isinstance(pickled := self.options.get("generator"), _PickledGenerator):
+            self.options = self.options | {"generator": pickled.generator}
 
     def _part_from_other_workers(self) -> None:
         """Every DataLoader worker gets a copy of the generator in every epoch, and the copies would repeat."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Generator, Tensor
 
-from hsirestore._checks import check_integer, check_number
+from hsirestore._core.checks import check_integer, check_number
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.source import Cube
 from hsirestore.degrade._adding import White, add_noise

@@ -4,7 +4,7 @@ import math
 
 from torch import Generator, Tensor
 
-from hsirestore._checks import check_choice
+from hsirestore._core.checks import check_choice
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.source import Cube
 from hsirestore.degrade._adding import White, add_noise

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from hsirestore._checks import ArgumentError
-from hsirestore._devices import CPU
-from hsirestore._resample import Taps, cubic, mirrored
+from hsirestore._core.checks import ArgumentError
+from hsirestore._core.devices import CPU
+from hsirestore._core.resample import Taps, cubic, mirrored
 from hsirestore.degrade._numbers import real_numbers
 
 MAX_FWHM, MAX_KERNEL = 16, 255  # in coarse pixels, and in fine ones

@@ -8,17 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hsirestore._checks import check_integer, check_number
-from hsirestore._resample import Taps, Terms, around_no_data, taps, zoomed_size
-from hsirestore._tracing import is_traced
+from hsirestore._core.checks import check_integer, check_number
+from hsirestore._core.layout import Shape, Zoom
+from hsirestore._core.method import WINDOW_VALUES, Method, Window
+from hsirestore._core.regions import Region, regions
+from hsirestore._core.resample import Taps, Terms, around_no_data, taps, zoomed_size
+from hsirestore._core.tracing import is_traced
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.masks import Mask
-from hsirestore.cubes.regions import Region, regions
-from hsirestore.cubes.source import Cube, Shape, Source, Zoom
+from hsirestore.cubes.source import Cube, Source
 from hsirestore.degrade.psf import PSF, check_psf
-from hsirestore.runner import Method, Output, Window, run
-from hsirestore.runner.method import WINDOW_VALUES
+from hsirestore.runner import Output, run
 
 MAX_SCALE = 1024
 

@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from hsirestore._checks import check_integer, check_number
-from hsirestore._devices import moved
+from hsirestore._core.checks import check_integer, check_number
+from hsirestore._core.devices import moved
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.source import Cube
 from hsirestore.degrade._adding import add_noise

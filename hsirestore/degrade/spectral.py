@@ -8,15 +8,17 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from hsirestore._devices import moved
+from hsirestore._core.devices import moved
+from hsirestore._core.layout import Shape
+from hsirestore._core.method import Method, Window
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.masks import Mask
 from hsirestore.cubes.scene import Scene, blank
-from hsirestore.cubes.source import Cube, Shape
+from hsirestore.cubes.source import Cube
 from hsirestore.cubes.units import physical_units
 from hsirestore.degrade._numbers import real_numbers
-from hsirestore.runner import Method, Output, Window, run
+from hsirestore.runner import Output, run
 from hsirestore.runner.steps import without_bad_bands
 
 _WIDEST_STEP = 2  # times the usual one between wavelengths; a wider step is a gap, which no band stands for

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from hsirestore.cubes.on_disk import Box, OnDisk, Turned, size_of
-from hsirestore.io._raw import Raw, scratch
+from hsirestore.io.raw import Raw, scratch
 
 # Times a window's size, beyond which the blocks that it touches are kept. Plain ones cost little to read again.
 _WASTE, _PLAIN_WASTE = 3, 16

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hsirestore._checks import ArgumentError, check_integer
+from hsirestore._core.checks import ArgumentError, check_integer
 from hsirestore.cubes import cf
 from hsirestore.cubes.on_disk import Box, OnDisk
 from hsirestore.cubes.scene import Scene

@@ -20,11 +20,11 @@ from hsirestore.cubes.storing import parsed_nodata
 from hsirestore.cubes.tags import is_interpreted
 from hsirestore.cubes.units import unit_fields
 from hsirestore.cubes.wavelengths import is_known_unit, to_nanometres
-from hsirestore.io._formats import RAW, check_no_choice
 from hsirestore.io._header import Header, as_item, as_value, mistaken_for, read_text
 from hsirestore.io._map_info import place_fields, read_place
-from hsirestore.io._raw import INTERLEAVES, Raw, packed_strides
-from hsirestore.io._siblings import described_by, header_and_data, header_of, named
+from hsirestore.io.formats import RAW, check_no_choice
+from hsirestore.io.raw import INTERLEAVES, Raw, packed_strides
+from hsirestore.io.siblings import described_by, header_and_data, header_of, named
 
 _TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 6: "c8", 9: "c16", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 _BYTE_ORDERS = {"0": "0+|little(endian)?|lsf|lsb|(host)?intel", "1": "0*1|big(endian)?|msf|msb|network(ieee)?"}

@@ -9,17 +9,17 @@ from typing import Any
 import affine
 import numpy as np
 
-from hsirestore._checks import check_choice
+from hsirestore._core.checks import check_choice
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.storing import parsed_nodata
 from hsirestore.cubes.tags import tags_among
 from hsirestore.cubes.wavelengths import to_nanometres
 from hsirestore.io._envi import Layout, opened_raw
-from hsirestore.io._formats import check_no_choice
 from hsirestore.io._gdal import quietly, rasterio
 from hsirestore.io._header import read_text
-from hsirestore.io._raw import INTERLEAVES, packed_strides
-from hsirestore.io._siblings import header_and_data, header_of, named
+from hsirestore.io.formats import check_no_choice
+from hsirestore.io.raw import INTERLEAVES, packed_strides
+from hsirestore.io.siblings import header_and_data, header_of, named
 
 _KINDS = {"unsignedint": "u", "signedint": "i", "float": "f"}
 _BYTE_ORDERS = {"i": "<", "lsbfirst": "<", "m": ">", "msbfirst": ">"}

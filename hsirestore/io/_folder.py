@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from hsirestore._checks import prefixing_errors
+from hsirestore._core.checks import prefixing_errors
 from hsirestore.cubes.scene import Scene
-from hsirestore.io._formats import check_no_choice, reader_of
 from hsirestore.io._stack import stacked
+from hsirestore.io.formats import check_no_choice, reader_of
 
 
 def recognises(path: Path) -> bool:

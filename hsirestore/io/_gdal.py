@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hsirestore._checks import needs_extra
+from hsirestore._core.checks import needs_extra
+from hsirestore._core.regions import regions
 from hsirestore.cubes.on_disk import Box, OnDisk, size_of
-from hsirestore.cubes.regions import regions
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.storing import parsed_nodata
 from hsirestore.cubes.tags import as_text, is_interpreted, tags_among
 from hsirestore.cubes.units import unit_fields
 from hsirestore.cubes.wavelengths import to_nanometres
 from hsirestore.io._blocks import Unpacking, check_plausible
-from hsirestore.io._siblings import named
+from hsirestore.io.siblings import named
 
 with needs_extra("io"):
     import rasterio

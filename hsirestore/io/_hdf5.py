@@ -6,11 +6,11 @@ from pathlib import Path
 from posixpath import basename
 from typing import Any
 
-from hsirestore._checks import needs_extra
+from hsirestore._core.checks import needs_extra
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.tags import as_text
 from hsirestore.io._cf import Contents, Variable
-from hsirestore.io._formats import check_no_choice, product_in
+from hsirestore.io.formats import check_no_choice, product_in
 
 with needs_extra("io"):
     import h5py

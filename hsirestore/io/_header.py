@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from hsirestore._checks import needs_extra
+from hsirestore._core.checks import needs_extra
 from hsirestore.cubes.tags import canonical
 
 with needs_extra("io"):

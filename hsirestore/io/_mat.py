@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.storing import without_float16
-from hsirestore.io._variables import RECORD, to_scene, to_variables
+from hsirestore.io.variables import RECORD, to_scene, to_variables
 
 Named = Iterator[tuple[str, Any]]
 _MAX_BYTES = 2**31 - 2**10  # MATLAB's limit for one variable before version 7.3

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.io import netcdf_file
 
-from hsirestore._checks import needs_extra
+from hsirestore._core.checks import needs_extra
 from hsirestore.cubes import cf
 from hsirestore.cubes.on_disk import Box, OnDisk
 from hsirestore.cubes.scene import Scene

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.lib.format import MAGIC_PREFIX, write_array_header_1_0
 
 from hsirestore.cubes.scene import Scene
-from hsirestore.io._raw import Raw
-from hsirestore.io._variables import RECORD, Variables, to_scene, to_variables
+from hsirestore.io.raw import Raw
+from hsirestore.io.variables import RECORD, Variables, to_scene, to_variables
 
 
 @contextmanager

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hsirestore.cubes.scene import Scene
-from hsirestore.io._formats import check_no_choice
 from hsirestore.io._gdal import opened, scene_of
+from hsirestore.io.formats import check_no_choice
 
 
 @contextmanager

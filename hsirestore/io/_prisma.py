@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hsirestore._checks import ArgumentError
+from hsirestore._core.checks import ArgumentError
+from hsirestore._core.regions import shifted, spans
 from hsirestore.cubes.on_disk import Box, OnDisk, size_of
-from hsirestore.cubes.regions import shifted, spans
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.tags import as_text, tags_among
 from hsirestore.io._blocks import as_cube

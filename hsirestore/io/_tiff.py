@@ -15,19 +15,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hsirestore._checks import ArgumentError, check_integer, prefixing_errors
+from hsirestore._core.checks import ArgumentError, check_integer, prefixing_errors
 from hsirestore.cubes.georeferencing import check_kept
 from hsirestore.cubes.on_disk import Box, Turned
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.storing import has_mask, without_float16
 from hsirestore.cubes.tags import under_free_names
 from hsirestore.io import _envi
-from hsirestore.io._formats import TILE, check_no_choice
 from hsirestore.io._gdal import CACHE_BYTES, Bands, opened, quietly, rasterio, read_place, scene_of
 from hsirestore.io._header import Header, read_text
 from hsirestore.io._map_info import read_place as read_header_place
-from hsirestore.io._siblings import header_of, named
 from hsirestore.io._stack import stacked
+from hsirestore.io.formats import TILE, check_no_choice
+from hsirestore.io.siblings import header_of, named
 
 KEEPS_MASKS = True
 _DESCRIPTION = "TIFFTAG_IMAGEDESCRIPTION"

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hsirestore._checks import prefixing_errors
+from hsirestore._core.checks import prefixing_errors
+from hsirestore._core.regions import regions
 from hsirestore.cubes.on_disk import Box, OnDisk, size_of
-from hsirestore.cubes.regions import regions
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.storing import can_hold, decode, float_dtype, has_mask
 from hsirestore.cubes.tags import after_work, as_text, history_entry
 from hsirestore.io._blocks import check_plausible
 from hsirestore.io._emit import swaths_in
-from hsirestore.io._formats import PathLike
+from hsirestore.io.formats import PathLike
 
 _TILE = 128  # of the map. The swath is turned on it, so a long strip would need most of the cube.
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from hsirestore._checks import prefixing_errors
+from hsirestore._core.checks import prefixing_errors
 from hsirestore.cubes.on_disk import OnDisk
 from hsirestore.cubes.scene import Scene
-from hsirestore.io._formats import NAMED, RAW, NoChoiceError, PathLike, reader_of
-from hsirestore.io._siblings import described_by, header_of
+from hsirestore.io.formats import NAMED, RAW, NoChoiceError, PathLike, reader_of
+from hsirestore.io.siblings import described_by, header_of
 
 
 def read(path: PathLike, *, variable: str | None = None, band_axis: int | None = None) -> Scene:

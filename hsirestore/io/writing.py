@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hsirestore._atomic import staged
-from hsirestore._checks import ArgumentError, check_absent
+from hsirestore._core.atomic import staged
+from hsirestore._core.checks import ArgumentError, check_absent
+from hsirestore._core.regions import ALL, regions
 from hsirestore.cubes.lazy import is_instance, is_lazy, stream
 from hsirestore.cubes.on_disk import OnDisk
-from hsirestore.cubes.regions import ALL, regions
 from hsirestore.cubes.scene import Scene, blank
 from hsirestore.cubes.storing import can_hold, count_clipped, decode, encode, float_dtype, has_mask, nodata_for
 from hsirestore.cubes.units import glimpse, typical_size
-from hsirestore.io._formats import TILE, PathLike, writer_of
+from hsirestore.io.formats import TILE, PathLike, writer_of
 
 if TYPE_CHECKING:
     from xarray import DataArray

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from hsirestore._devices import wide_device
-from hsirestore.cubes.regions import ALL, Region, regions, spans
-from hsirestore.cubes.source import Shape
+from hsirestore._core.devices import wide_device
+from hsirestore._core.layout import Shape
+from hsirestore._core.regions import ALL, Region, regions, spans
 
 # Values read at once, and values worked on at once. A GPU needs far larger blocks to stay busy.
 _READ = {"cpu": 2**23, "gpu": 2**26}

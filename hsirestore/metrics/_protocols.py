@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsirestore._checks import check_choice
+from hsirestore._core.checks import check_choice
 from hsirestore.metrics._angles import angles
 from hsirestore.metrics._blocks import Block
 

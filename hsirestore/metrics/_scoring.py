@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from hsirestore._checks import as_runs, check_choice, check_positive
-from hsirestore._devices import wide_device
+from hsirestore._core.checks import as_runs, check_choice, check_positive
+from hsirestore._core.devices import wide_device
 from hsirestore.cubes.pairs import Pair
 from hsirestore.metrics._bands import Sums
 from hsirestore.metrics._protocols import OURS, Protocol

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._devices import moved
+from hsirestore._core.devices import moved
 from hsirestore.metrics._blocks import Block, carefully, is_moderate, widen
 
 

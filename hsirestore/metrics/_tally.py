@@ -6,18 +6,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsirestore._checks import ArgumentError
-from hsirestore._resample import mirrored
+from hsirestore._core.checks import ArgumentError
+from hsirestore._core.layout import Shape
+from hsirestore._core.method import Pass, Window
+from hsirestore._core.regions import Region
+from hsirestore._core.resample import mirrored
 from hsirestore.cubes.pairs import Pair
-from hsirestore.cubes.regions import Region
-from hsirestore.cubes.source import Shape
 from hsirestore.metrics import _structure
 from hsirestore.metrics._angles import angles
 from hsirestore.metrics._bands import Need, Sums, band_sums, merged, relative_errors
 from hsirestore.metrics._blocks import Block, block_plan, widen
 from hsirestore.metrics._protocols import OURS, Protocol
 from hsirestore.metrics._quality import band_quality, spectral_quality
-from hsirestore.runner import Pass, Window
 
 _NEEDS: dict[str, set[Need]] = {
     "psnr": {"error", "extremes"},

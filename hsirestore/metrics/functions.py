@@ -6,9 +6,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from hsirestore._checks import check_choice, check_integer, check_number
-from hsirestore._devices import moved
-from hsirestore.cubes.layout import check_band_count
+from hsirestore._core.checks import check_choice, check_integer, check_number
+from hsirestore._core.devices import moved
+from hsirestore._core.layout import check_band_count
 from hsirestore.cubes.masks import Mask
 from hsirestore.cubes.pairs import Pair, as_pair
 from hsirestore.cubes.source import CubeLike

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hsirestore._checks import needs_extra
-from hsirestore._devices import moved
+from hsirestore._core.checks import needs_extra
+from hsirestore._core.devices import moved
 from hsirestore.cubes.pairs import as_pair
 from hsirestore.metrics._protocols import protocol_named
 from hsirestore.metrics._scoring import NAMES, DataRange

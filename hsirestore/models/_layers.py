@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.fx import Proxy
 from torch.utils.checkpoint import checkpoint
 
-from hsirestore._tracing import is_traced, one_fx_node
+from hsirestore._core.tracing import is_traced, one_fx_node
 
 _FEW_PAIRS = 1024  # of a query and a key; with so few, a CPU's fused attention takes twice the time
 
@@ -62,16 +62,6 @@ def pad_to_multiple(x: Tensor, multiple: int) -> Tensor:
 def cropped_like(x: Tensor, like: Tensor) -> Tensor:
     """The top left of `x`. Unlike a slice, negative padding leaves an exported graph its free size."""
     return F.pad(x, (0, like.shape[-1] - x.shape[-1], 0, like.shape[-2] - x.shape[-2]))
-
-
-@one_fx_node
-def local_mean(x: Tensor, side: int) -> Tensor:
-    """The mean of the pixels in the odd square around each pixel."""
-    # With padding of its own, a channels-last `avg_pool2d` has a wrong gradient on CUDA in some releases.
-    total, count = (
-        F.avg_pool2d(F.pad(part, [side // 2] * 4), side, stride=1) for part in (x, torch.ones_like(x[:1, :1]))
-    )
-    return total / count
 
 
 @one_fx_node

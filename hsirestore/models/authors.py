@@ -11,7 +11,7 @@ import torch
 from einops import EinopsError
 from torch import Tensor, nn
 
-from hsirestore._checks import check_choice, prefixing_errors
+from hsirestore._core.checks import check_choice, prefixing_errors
 from hsirestore.models.baselines import fcnn3d, gdrrn, hsdt, msdformer, partial_dnet, qrnn3d, sert, sspsr
 from hsirestore.models.baselines._checkpoints import Layout, Shapes
 

@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer
+from hsirestore._core.algebra import local_mean
+from hsirestore._core.checks import check_integer
 from hsirestore.models._layers import (
     PresetConv2d,
     channels_last,
     check_input,
     conv3x3,
     cropped_like,
-    local_mean,
     pad_to_multiple,
 )
 

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer
-from hsirestore._tracing import one_fx_node
+from hsirestore._core.checks import check_integer
+from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._layers import check_input, per_band, windows_across
 
 _MAX_SCORES = 2**24  # band-to-band scores in flight at once, without gradients

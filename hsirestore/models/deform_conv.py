@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer
-from hsirestore._tracing import one_fx_node
+from hsirestore._core.checks import check_integer
+from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._layers import PresetConv2d, check_input
 
 Pair = int | tuple[int, int]

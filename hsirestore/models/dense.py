@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer
+from hsirestore._core.checks import check_integer
 from hsirestore.models._layers import PresetConv2d, channels_last, check_input, conv3x3
 
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer
+from hsirestore._core.checks import check_integer
 from hsirestore.models._layers import check_input, conv3x3, cropped_like, pad_to_multiple, per_band, run
 from hsirestore.models.dense import DenseConnectedModule
 from hsirestore.models.memory_augmented import MemoryAugmentedAttention

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer, check_positive
+from hsirestore._core.checks import check_integer, check_positive
 from hsirestore.models._layers import channels_last, check_input
 
 

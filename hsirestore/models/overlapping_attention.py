@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer, check_number
-from hsirestore._tracing import is_traced, one_fx_node
+from hsirestore._core.checks import check_integer, check_number
+from hsirestore._core.tracing import is_traced, one_fx_node
 from hsirestore.models._layers import attend, channels_last, check_input, windows_across
 
 # Keys and values in flight at once: about a CPU's cache, or enough to keep a GPU busy.

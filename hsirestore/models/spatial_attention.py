@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer, check_positive
+from hsirestore._core.checks import check_integer, check_positive
 from hsirestore.models._layers import ChannelNorm, channels_last, check_input, mlp
 from hsirestore.models.overlapping_attention import OverlappingCrossAttention
 

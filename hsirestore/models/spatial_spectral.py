@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer, check_positive
+from hsirestore._core.checks import check_integer, check_positive
 from hsirestore.models._layers import ChannelNorm, channels_last, check_input, conv3x3, mlp, run
 from hsirestore.models.spatial_attention import SpatialAttentionBlock
 from hsirestore.models.spectral_attention import DeformableSpectralAttention

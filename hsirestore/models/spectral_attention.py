@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer
-from hsirestore._tracing import one_fx_node
+from hsirestore._core.checks import check_integer
+from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._layers import channels_last, check_input, conv3x3
 from hsirestore.models.deform_conv import DeformConv2d
 

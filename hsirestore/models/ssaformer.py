@@ -5,16 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hsirestore._checks import check_choice, check_integer
-from hsirestore._resample import enlarge
-from hsirestore._tracing import one_fx_node
+from hsirestore._core.algebra import local_mean
+from hsirestore._core.checks import check_choice, check_integer
+from hsirestore._core.resample import enlarge
+from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._layers import (
     ChannelNorm,
     PresetConv2d,
     channels_last,
     check_input,
     conv3x3,
-    local_mean,
     pixel_shuffles,
 )
 from hsirestore.models.spatial_spectral import SpatialSpectralGroup

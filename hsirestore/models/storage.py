@@ -10,8 +10,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from hsirestore._atomic import staged
-from hsirestore._checks import check_choice
+from hsirestore._core.atomic import staged
+from hsirestore._core.checks import check_choice
 from hsirestore.models.authors import Baseline
 from hsirestore.models.component_denoiser import ComponentDenoiser
 from hsirestore.models.man_denoiser import MANDenoiser

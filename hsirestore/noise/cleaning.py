@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsirestore._devices import on_device
+from hsirestore._core.devices import on_device
 from hsirestore.noise.covariance import BandNoise
 from hsirestore.noise.gains import Gains
 from hsirestore.noise.impulses import Impulses

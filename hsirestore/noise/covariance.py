@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsirestore._algebra import noise_edge, principal_axes
+from hsirestore._core.algebra import noise_edge, principal_axes
 from hsirestore.noise.prediction import LEAST_NOISE, unique_variance
 
 MANY_BANDS = 24  # with fewer, the scene's rank may be as large as the band count

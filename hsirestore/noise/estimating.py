@@ -7,15 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hsirestore._devices import CPU, plain_settings
+from hsirestore._core.devices import CPU, plain_settings
+from hsirestore._core.layout import Shape, check_band_count, check_one_image
+from hsirestore._core.method import Fitter, Pass
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.layout import check_band_count, check_one_image
 from hsirestore.cubes.masks import Mask
-from hsirestore.cubes.source import CubeLike, Shape
+from hsirestore.cubes.source import CubeLike
 from hsirestore.noise.cleaning import Cleaned, Noise
 from hsirestore.noise.fitting import Fitted, noise_passes
 from hsirestore.noise.model import NoiseModel
-from hsirestore.runner import Fitter, Pass, fit
+from hsirestore.runner import fit
 
 
 def estimate_noise(

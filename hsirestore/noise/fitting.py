@@ -13,10 +13,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._algebra import mix, principal_axes
-from hsirestore._devices import CPU
-from hsirestore.cubes.regions import Region
-from hsirestore.cubes.source import Shape
+from hsirestore._core.algebra import mix, principal_axes
+from hsirestore._core.devices import CPU
+from hsirestore._core.layout import Shape
+from hsirestore._core.method import Pass, Window
+from hsirestore._core.regions import Region
 from hsirestore.noise.cleaning import Cleaned, Defects, Noise, Reading, Stripes, without_stripes
 from hsirestore.noise.covariance import MANY_BANDS, BandNoise, diagonal_detail
 from hsirestore.noise.gains import fit_gains, gain_sums
@@ -29,7 +30,6 @@ from hsirestore.noise.slant import Pixels, find_slant
 from hsirestore.noise.spatial import independent
 from hsirestore.noise.stripes import StripeSums, fit_stripes
 from hsirestore.noise.survey import PATCH, Survey, Surveying
-from hsirestore.runner import Pass, Window
 
 _LOOKS = 3  # for stripes
 _FAINT = 0.7  # of the noise's deviation: stripes below it in every band have not misled the first fit

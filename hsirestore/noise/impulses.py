@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsirestore._algebra import AROUND, any_along, spectra_at, with_spectra
+from hsirestore._core.algebra import AROUND, any_along, spectra_at, with_spectra
 from hsirestore.noise.prediction import Predictor, first_guess, fit_predictor
 
 LEAST_BANDS = 8  # with fewer, a spectrum says too little about any one of its values

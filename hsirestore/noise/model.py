@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hsirestore._atomic import staged
-from hsirestore._checks import as_runs, check_absent, prefixing_errors
+from hsirestore._core.atomic import staged
+from hsirestore._core.checks import as_runs, check_absent, prefixing_errors
 
 FORMAT, FORMAT_VERSION = "hsirestore noise model", 1
 _MAX_BYTES = 2**29  # the covariance of 4,096 bands, as text

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._algebra import second_moments
+from hsirestore._core.algebra import second_moments
 from hsirestore.noise.covariance import BandNoise, diagonal_detail
 
 _RUN = 12  # bands that are tested together; runs overlap by two thirds

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsirestore._algebra import any_along, noise_edge, principal_axes, second_moments
+from hsirestore._core.algebra import any_along, noise_edge, principal_axes, second_moments
 
 LEAST_NOISE = 3e-4  # in standard units; a cleaner band would exhaust float32 once whitened
 _FILL_STEPS = 12  # at most, of conjugate gradients

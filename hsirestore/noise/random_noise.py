@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._algebra import second_moments, spectra_at, whole_squares
+from hsirestore._core.algebra import second_moments, spectra_at, whole_squares
 from hsirestore.noise.covariance import MANY_BANDS, BandNoise, diagonal_detail, fit_band_noise
 from hsirestore.noise.noisy_runs import with_noisy_runs
 from hsirestore.noise.prediction import LEAST_NOISE

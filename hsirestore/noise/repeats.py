@@ -20,7 +20,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hsirestore._algebra import any_along, spectra_at
+from hsirestore._core.algebra import any_along, spectra_at
 
 FLAT_BANDS = 4  # with fewer, one value in every band of a pixel may well be chance
 _MOST_VALUES = 4  # of each meaning, in a band

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._algebra import mix, principal_axes, second_moments, whole_squares
+from hsirestore._core.algebra import mix, principal_axes, second_moments, whole_squares
 from hsirestore.noise.covariance import MANY_BANDS, diagonal_detail
 
 _MOST_PROBES = 32  # and at most a third of the bands

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsirestore._algebra import noise_edge, principal_axes
+from hsirestore._core.algebra import noise_edge, principal_axes
 
 _SIGNIFICANT = 5  # deviations, by which one band's line means must vary more than expected
 _SHARED = 6  # the ratio by which those of a mixture of bands must

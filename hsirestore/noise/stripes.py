@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsirestore._algebra import noise_edge, principal_axes, second_moments
+from hsirestore._core.algebra import noise_edge, principal_axes, second_moments
 from hsirestore.noise.covariance import MANY_BANDS, BandNoise
 from hsirestore.noise.lines import COSINES, LONG, Lines, LineSums
 from hsirestore.noise.prediction import unique_variance

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
-from hsirestore._algebra import per_band
-from hsirestore.cubes.regions import Region
-from hsirestore.cubes.source import Shape
-from hsirestore.runner import Pass, Window
+from hsirestore._core.algebra import per_band
+from hsirestore._core.layout import Shape
+from hsirestore._core.method import Pass, Window
+from hsirestore._core.regions import Region
 
 PATCH = 8  # pixels along the side of a sampled square
 _SAMPLE_VALUES = 2**23  # in the sample, as far as that gives from the least to the most patches

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsirestore._algebra import cosine_transform, mix, principal_axes, second_moments
+from hsirestore._core.algebra import cosine_transform, mix, principal_axes, second_moments
 
 _FLATTEST = 0.3  # the share of patches that is used
 _THIRDS = 0, 0.43, 0.65, 1  # of the highest frequency: the edges of coarse, middle and fine detail

@@ -4,7 +4,7 @@ Each function takes any kind of cube that holds one image; a bare array needs `b
 `Figure` for `figure.savefig`, and leave pyplot's state alone; pass `ax` to draw into a figure of your own.
 """
 
-from hsirestore._checks import needs_extra
+from hsirestore._core.checks import needs_extra
 
 with needs_extra("plot"):
     from hsirestore.plot.curves import psnr_per_band, snr, spectra

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from hsirestore._core.layout import Array, check_one_image
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.layout import check_one_image
 from hsirestore.cubes.scene import Scene
-from hsirestore.cubes.source import Array, CubeLike, Source
+from hsirestore.cubes.source import CubeLike, Source
 
 
 class Shown(NamedTuple):

@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from hsirestore import metrics
-from hsirestore._checks import check_integer
-from hsirestore.cubes.regions import ALL, Region
+from hsirestore._core.checks import check_integer
+from hsirestore._core.layout import Array
+from hsirestore._core.regions import ALL, Region
 from hsirestore.cubes.scene import Scene
-from hsirestore.cubes.source import Array, CubeLike
+from hsirestore.cubes.source import CubeLike
 from hsirestore.noise import NoiseModel
 from hsirestore.plot._parts import Shown, as_shown, axes_of, named, scored
 

@@ -8,7 +8,8 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from hsirestore import metrics
-from hsirestore.cubes.source import Array, CubeLike
+from hsirestore._core.layout import Array
+from hsirestore.cubes.source import CubeLike
 from hsirestore.plot._parts import axes_of, named, row_of_panels, scored
 
 

@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 
-from hsirestore._checks import check_integer
-from hsirestore.cubes.regions import Region
+from hsirestore._core.checks import check_integer
+from hsirestore._core.layout import Array
+from hsirestore._core.regions import Region
 from hsirestore.cubes.scene import Scene, check_span
-from hsirestore.cubes.source import WHOLE, Array, CubeLike, Source
+from hsirestore.cubes.source import WHOLE, CubeLike, Source
 from hsirestore.plot._parts import Shown, as_shown, row_of_panels
 
 NATURAL = (640.0, 550.0, 460.0)  # red, green and blue, in nanometres

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._algebra import mix, principal_axes, second_moments, spectra_at, whole_squares
+from hsirestore._core.algebra import mix, principal_axes, second_moments, spectra_at, whole_squares
 from hsirestore.noise.cleaning import Noise
 from hsirestore.noise.covariance import diagonal_detail
 from hsirestore.noise.spatial import Spatial

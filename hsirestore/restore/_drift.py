@@ -4,8 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._algebra import mix
-from hsirestore.models._layers import local_mean
+from hsirestore._core.algebra import local_mean, mix
 from hsirestore.restore._guide import detail, nearby
 from hsirestore.restore._sensor import Sensor
 

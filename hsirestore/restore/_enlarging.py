@@ -6,20 +6,19 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
-from hsirestore._algebra import mix
-from hsirestore._devices import on_device
-from hsirestore._resample import around_no_data, taps
-from hsirestore.cubes.regions import Region, spans
-from hsirestore.cubes.source import Shape, Source
+from hsirestore._core.algebra import mix
+from hsirestore._core.devices import on_device
+from hsirestore._core.gaps import fill_gaps
+from hsirestore._core.layout import Shape
+from hsirestore._core.method import Pass, Window, square_windows
+from hsirestore._core.regions import Region, spans
+from hsirestore._core.resample import around_no_data, taps
 from hsirestore.models import SSAformer
 from hsirestore.noise.survey import Survey, Surveying, Units
-from hsirestore.restore._gaps import fill_gaps
 from hsirestore.restore._groups import Groups, by_network, fit_groups
 from hsirestore.restore._networks import NetworkMethod
 from hsirestore.restore._sensor import Sensor
 from hsirestore.restore._signal import Signal, fit_signal
-from hsirestore.runner import Pass, Window
-from hsirestore.runner.method import square_windows
 
 MAX_SCALE = 16
 # Each group takes one run of the network, whose cost goes by the coarse pixels, and so weighs most at ×2. There it is
@@ -82,16 +81,14 @@ class CubeSurvey(Pass):
 class Enlarging(NetworkMethod):
     """Above ×2, the ×4 network's output is resized to the scale. Even at ×8, that beats the ×8 network."""
 
-    def __init__(
-        self, scale: int, reach: int, model: SSAformer | None, source: Source, device: torch.device | str | None
-    ) -> None:
+    def __init__(self, scale: int, reach: int, model: SSAformer | None, shape: Shape, device: torch.device) -> None:
         shipped = 2 if scale == 2 else 4
         if model is not None and not isinstance(model, SSAformer):
             raise TypeError(f"model must be an SSAformer, got {type(model).__name__}; run others with tiled()")
         if model is not None and (model.bands != 1 or model.scale not in (scale, shipped)):
             wanted = " or ".join(map(str, dict.fromkeys([scale, shipped])))
             raise ValueError(f"model must have bands=1 and scale={wanted}, got {model.bands} and {model.scale}")
-        super().__init__(f"ssaformer-x{shipped}", model, source, device)
+        super().__init__(f"ssaformer-x{shipped}", model, shape, device)
         self.scale, self.margin = scale, _CONTEXT + reach
 
     def windows(self, shape: Shape) -> Sequence[Window]:

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._algebra import mix, spectra_at, whole_squares
+from hsirestore._core.algebra import mix, spectra_at, whole_squares
+from hsirestore._core.gaps import bridge_lines, fill_gaps
 from hsirestore.models import ComponentDenoiser
 from hsirestore.noise.cleaning import Cleaned, Noise
 from hsirestore.noise.clipping import deviation_before_clipping, unclipped
@@ -15,7 +16,6 @@ from hsirestore.noise.spatial import Spatial
 from hsirestore.noise.survey import Survey
 from hsirestore.restore._components import Components, fit_components
 from hsirestore.restore._features import features_in
-from hsirestore.restore._gaps import bridge_lines, fill_gaps
 from hsirestore.restore._rare import rare_spectra
 from hsirestore.restore._shrinking import shrink
 

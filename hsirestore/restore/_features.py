@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._algebra import any_along
+from hsirestore._core.algebra import any_along
 
 _SIGNIFICANT = 5.5  # deviations; about one place in 25 million is this far out by chance
 # The rectangles that are tested, in blocks of 2×2 pixels, and the smaller ones, in pixels, whose means come back.

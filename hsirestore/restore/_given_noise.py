@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from hsirestore._checks import ArgumentError
+from hsirestore._core.checks import ArgumentError
 from hsirestore.cubes.source import Source
 from hsirestore.noise.fitting import Given
 from hsirestore.noise.model import NoiseModel

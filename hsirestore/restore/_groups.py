@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from hsirestore._resample import resample
+from hsirestore._core.resample import resample
 
 _RIDGE = 0.05  # spreads each band over several groups, which averages their errors
 _APART = 1.6  # by which each group's difference from their mean is stretched, so that the network heeds colour too

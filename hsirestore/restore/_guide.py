@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._resample import Taps, filtered
-from hsirestore.cubes.regions import Region
-from hsirestore.restore._gaps import fill_gaps
+from hsirestore._core.gaps import fill_gaps
+from hsirestore._core.regions import Region
+from hsirestore._core.resample import Taps, filtered
 
 Shift = tuple[float, float]  # in fine pixels, down and across: where the guide shows what belongs at 0
 

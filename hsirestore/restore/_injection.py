@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from hsirestore._algebra import mix
+from hsirestore._core.algebra import mix
 from hsirestore.restore._drift import without_drift
 from hsirestore.restore._enlarging import Estimate
 from hsirestore.restore._groups import by_network

@@ -1,30 +1,25 @@
 """What the methods that run a network share."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from threading import Lock
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from hsirestore._devices import moved, plain_settings
-from hsirestore.cubes.layout import check_band_count
-from hsirestore.cubes.source import Source
+from hsirestore._core.devices import plain_settings
+from hsirestore._core.layout import Shape, check_band_count
+from hsirestore._core.method import Method
+from hsirestore._core.networks import evaluating
 from hsirestore.models import pretrained
-from hsirestore.runner import Method
 
 
 class NetworkMethod(Method):
     """A method around a network that ships with the package, or around the caller's `model` in its place."""
 
-    def __init__(
-        self, weights: str, model: nn.Module | None, source: Source, device: torch.device | str | None
-    ) -> None:
-        check_band_count(source.shape)
-        self.weights, self.model = weights, model
-        self.device = source.work_device(device)
+    def __init__(self, weights: str, model: nn.Module | None, shape: Shape, device: torch.device) -> None:
+        check_band_count(shape)
+        self.weights, self.model, self.device = weights, model, device
         for parameter in [] if model is None else model.parameters():
             has_other_index = self.device.index not in (None, parameter.device.index or 0)
             if parameter.device.type != self.device.type or has_other_index:
@@ -49,35 +44,3 @@ class NetworkMethod(Method):
 @cache
 def _shipped(weights: str, device: torch.device) -> nn.Module:
     return pretrained(weights, device=device)
-
-
-def as_input_of(model: object, x: Tensor) -> Tensor:
-    """`x` on the device and in the dtype of a module's weights, if `model` has any."""
-    parameters = model.parameters() if isinstance(model, nn.Module) else []
-    like = next((parameter for parameter in parameters if parameter.is_floating_point()), x)
-    return moved(x, like.device, like.dtype)
-
-
-_lock, _users, _was_training = Lock(), Counter[int](), dict[int, list[nn.Module]]()
-
-
-@contextmanager
-def evaluating(model: object) -> Iterator[None]:
-    """Put a module in evaluation mode, and each of its parts back as it was when the last of Dask's threads is done."""
-    if not isinstance(model, nn.Module):
-        yield
-        return
-    with _lock:
-        if not _users[id(model)]:
-            _was_training[id(model)] = [part for part in model.modules() if part.training]
-            model.eval()
-        _users[id(model)] += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users[id(model)] -= 1
-            if not _users[id(model)]:
-                del _users[id(model)]
-                for part in _was_training.pop(id(model)):
-                    part.training = True

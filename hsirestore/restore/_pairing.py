@@ -10,17 +10,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._algebra import leading_components, mix, spectra_at
-from hsirestore.cubes.guides import Placement
-from hsirestore.cubes.regions import Region
-from hsirestore.cubes.source import Shape
+from hsirestore._core.algebra import leading_components, mix, spectra_at
+from hsirestore._core.layout import Shape
+from hsirestore._core.method import Pass, Window
+from hsirestore._core.placement import Placement
+from hsirestore._core.regions import Region
 from hsirestore.degrade.psf import PSF
 from hsirestore.noise.survey import Units, check_no_sentinel
 from hsirestore.restore._enlarging import Surveyed
 from hsirestore.restore._guide import Shift, detail, moved_back, with_room_to_shift, without_gaps
 from hsirestore.restore._registration import Explanation, register
 from hsirestore.restore._sensor import Sensor
-from hsirestore.runner import Pass, Window
 
 _SIDE, _ACROSS, _KEPT = 32, 8, 12  # coarse pixels in a tile's side; tiles that are tried along an axis; and in all
 _LEAST_PIXELS = 16  # coarse ones that both images show, under which nothing is fitted

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._algebra import AROUND
+from hsirestore._core.algebra import AROUND
 
 # In deviations of the energy that plain noise has outside the components:
 _WORTH_A_LOOK = 3

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsirestore._algebra import leading_components, spectra_at
+from hsirestore._core.algebra import leading_components, spectra_at
 from hsirestore.degrade.psf import PSF
 from hsirestore.restore._guide import Shift, detail, farthest_shift, moved_back, nearby
 from hsirestore.restore._sensor import Sensor

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._resample import enlarge, mirrored, summed
+from hsirestore._core.resample import enlarge, mirrored, summed
 from hsirestore.degrade.psf import PSF, Stencil
 
 SCENE_SLOPE = 3  # the power of the frequency by which a typical scene fades

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hsirestore._core.algebra import local_mean
 from hsirestore.models import ComponentDenoiser
-from hsirestore.models._layers import local_mean
 
 GUIDES = 4  # the leading components, which go along with every later group
 _FAINT = 0.8  # the variance of its structure under which a later group gains too little from the network

@@ -12,11 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._algebra import cosine_transform, mix, noise_edge, principal_axes, second_moments
+from hsirestore._core.algebra import cosine_transform, mix, noise_edge, principal_axes, second_moments
+from hsirestore._core.gaps import fill_gaps
 from hsirestore.noise.covariance import MANY_BANDS, BandNoise, fit_band_noise
 from hsirestore.noise.prediction import LEAST_NOISE
 from hsirestore.noise.survey import PATCH
-from hsirestore.restore._gaps import fill_gaps
 from hsirestore.restore._sensor import SCENE_SLOPE, Sensor, filtered, frequencies, padded_size
 
 _MIDDLE, _FINEST = 5, 10  # the sum of a cosine's two wave numbers, which run from 0 to 7, from which it counts as such

@@ -7,12 +7,14 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from hsirestore._checks import check_number
-from hsirestore._devices import on_device
+from hsirestore._core.checks import check_number
+from hsirestore._core.devices import on_device
+from hsirestore._core.layout import Shape
+from hsirestore._core.method import Pass, Window
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.masks import Mask
-from hsirestore.cubes.source import Cube, Shape, Source
+from hsirestore.cubes.source import Cube, Source
 from hsirestore.models import ComponentDenoiser
 from hsirestore.noise.cleaning import Noise
 from hsirestore.noise.fitting import Fitted, Given, noise_passes, places
@@ -21,7 +23,7 @@ from hsirestore.restore._given_noise import NoiseLike, given_noise
 from hsirestore.restore._networks import NetworkMethod
 from hsirestore.restore._repairs import Repairs, lost_pixels, staying_values
 from hsirestore.restore.filled import MARGIN
-from hsirestore.runner import Output, Pass, Window, run
+from hsirestore.runner import Output, run
 
 
 @recorded
@@ -105,7 +107,7 @@ class _Denoising(NetworkMethod):
     def __init__(
         self, options: _Options, model: ComponentDenoiser | None, source: Source, device: torch.device | str | None
     ) -> None:
-        super().__init__("component-denoiser", model, source, device)
+        super().__init__("component-denoiser", model, source.shape, source.work_device(device))
         self.options = options
 
     def fit(self, shape: Shape) -> Sequence[Pass]:

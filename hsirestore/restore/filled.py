@@ -9,19 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hsirestore._devices import CPU, plain_settings
+from hsirestore._core.devices import CPU, plain_settings
+from hsirestore._core.layout import Shape, Zoom, check_band_count
+from hsirestore._core.method import Method, Pass, Window
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.layout import check_band_count
 from hsirestore.cubes.masks import Mask
 from hsirestore.cubes.scene import Scene, around_result, blank
 from hsirestore.cubes.scene_source import SceneSource
-from hsirestore.cubes.source import Cube, Shape, Source, Zoom
+from hsirestore.cubes.source import Cube, Source
 from hsirestore.noise.cleaning import Defects
 from hsirestore.noise.fitting import Fitted, Given, noise_passes, places
 from hsirestore.restore._given_noise import NoiseLike, given_noise
 from hsirestore.restore._repairs import Repairs, filled_values, lost_pixels
-from hsirestore.runner import Method, Output, Pass, Window, run
+from hsirestore.runner import Output, run
 
 MARGIN = 24  # pixels; `denoise` has the same, so that both cut an image alike
 

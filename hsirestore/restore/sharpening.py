@@ -7,12 +7,15 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from hsirestore._devices import on_device
-from hsirestore.cubes.guides import Placement, as_guide
+from hsirestore._core.devices import on_device
+from hsirestore._core.layout import Shape
+from hsirestore._core.method import Pass, Window
+from hsirestore._core.placement import Placement
+from hsirestore.cubes.guides import as_guide
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.masks import Mask
-from hsirestore.cubes.source import Cube, CubeLike, Shape, Source
+from hsirestore.cubes.source import Cube, CubeLike, Source
 from hsirestore.degrade.psf import PSF, check_psf
 from hsirestore.models import SSAformer
 from hsirestore.restore._enlarging import MAX_SCALE, CubeSurvey, Enlargement, Enlarging, Estimate, Surveyed
@@ -20,7 +23,7 @@ from hsirestore.restore._guide import with_room_to_shift
 from hsirestore.restore._injection import Injection
 from hsirestore.restore._pairing import Pairing, TileSurvey
 from hsirestore.restore._sensor import Sensor
-from hsirestore.runner import Output, Pass, Window, run
+from hsirestore.runner import Output, run
 
 
 @recorded
@@ -92,7 +95,7 @@ class _Sharpening(Enlarging):
         device: torch.device | str | None,
     ) -> None:
         self.placement, self.psf, self.unguided = placement, psf, Sensor(psf or PSF.bicubic(), placement.scale)
-        super().__init__(placement.scale, self.unguided.reach, model, source, device)
+        super().__init__(placement.scale, self.unguided.reach, model, source.shape, source.work_device(device))
 
     def fit(self, shape: Shape) -> Sequence[Pass]:
         return [CubeSurvey(shape, self.scale), TileSurvey(self.placement, self.psf, self.finish)]

@@ -9,16 +9,18 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from hsirestore._checks import check_choice, check_integer, check_positive
-from hsirestore._devices import moved
+from hsirestore._core.checks import check_choice, check_integer, check_positive
+from hsirestore._core.devices import moved
+from hsirestore._core.gaps import fill_every_gap
+from hsirestore._core.layout import Shape
+from hsirestore._core.method import Method, Pass, Window
+from hsirestore._core.networks import as_input_of, evaluating
+from hsirestore._core.regions import ALL, Region
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.masks import Mask
-from hsirestore.cubes.regions import ALL, Region
-from hsirestore.cubes.source import Cube, Shape, Source
-from hsirestore.restore._gaps import fill_every_gap
-from hsirestore.restore._networks import as_input_of, evaluating
-from hsirestore.runner import Method, Output, Pass, Window, run
+from hsirestore.cubes.source import Cube, Source
+from hsirestore.runner import Output, run
 from hsirestore.runner.steps import without_bad_bands
 
 

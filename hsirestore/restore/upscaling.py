@@ -7,16 +7,18 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from hsirestore._checks import check_integer
+from hsirestore._core.checks import check_integer
+from hsirestore._core.layout import Shape
+from hsirestore._core.method import Pass, Window
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.masks import Mask
-from hsirestore.cubes.source import Cube, Shape, Source
+from hsirestore.cubes.source import Cube, Source
 from hsirestore.degrade.psf import PSF, check_psf
 from hsirestore.models import SSAformer
 from hsirestore.restore._enlarging import MAX_SCALE, CubeSurvey, Enlargement, Enlarging, Surveyed
 from hsirestore.restore._sensor import Sensor
-from hsirestore.runner import Output, Pass, Window, run
+from hsirestore.runner import Output, run
 
 
 @recorded
@@ -72,7 +74,7 @@ class _Upscaling(Enlarging):
         self, scale: int, psf: PSF | None, model: SSAformer | None, source: Source, device: torch.device | str | None
     ) -> None:
         self.sensor, self.spares_noise = Sensor(psf or PSF.bicubic(), scale), psf is not None
-        super().__init__(scale, self.sensor.reach, model, source, device)
+        super().__init__(scale, self.sensor.reach, model, source.shape, source.work_device(device))
 
     def fit(self, shape: Shape) -> Sequence[Pass]:
         return [CubeSurvey(shape, self.scale, self.finish)]

@@ -2,11 +2,10 @@
 
     cube → `Source` → the `Method`'s passes, once → its `apply`, window by window → the caller's kind, or `out`
 
-`method` says what a method is, `running` is the entry, and `loop` and `graph` do the work: here, or on Dask.
+`_core.method` says what a method is, `running` is the entry, and `loop` and `graph` do the work: here, or on Dask.
 """
 
-from hsirestore.runner.method import Fitter, Method, Pass, Window
 from hsirestore.runner.output import Output
 from hsirestore.runner.running import fit, gather, run
 
-__all__ = ["Fitter", "Method", "Output", "Pass", "Window", "fit", "gather", "run"]
+__all__ = ["Output", "fit", "gather", "run"]

@@ -17,12 +17,13 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 from torch import Tensor
 
+from hsirestore._core.layout import Array
+from hsirestore._core.method import Fitter, Method, Pass, Window
+from hsirestore._core.regions import cut_at, shifted
 from hsirestore.cubes.lazy import is_lazy
-from hsirestore.cubes.regions import cut_at, shifted
-from hsirestore.cubes.source import Array, Source, as_result
+from hsirestore.cubes.source import Source, as_result
 from hsirestore.runner import steps
 from hsirestore.runner.allocator import reusing_memory
-from hsirestore.runner.method import Fitter, Method, Pass, Window
 from hsirestore.runner.rereading import FITTED, is_fit, reread
 
 _MERGED_AT_ONCE = 4  # a part can take tens of megabytes

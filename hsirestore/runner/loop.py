@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from hsirestore.cubes.regions import Region
+from hsirestore._core.method import Fitter, Method, Pass
+from hsirestore._core.regions import Region
 from hsirestore.cubes.source import Source
 from hsirestore.runner import steps
-from hsirestore.runner.method import Fitter, Method, Pass
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,29 +11,18 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from hsirestore.cubes.georeferencing import check_same_grid
+from hsirestore._core.layout import Shape, Zoom
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.regions import ALL
-from hsirestore.cubes.scene import Scene, around_result, blank
-from hsirestore.cubes.source import Shape, Source, Zoom
-from hsirestore.cubes.tags import after_work
-from hsirestore.io._raw import scratch
-from hsirestore.io.writing import Storing, check_fits, create, is_whole, stored_as
-from hsirestore.runner.method import square_windows
-from hsirestore.runner.steps import without_bad_bands
+from hsirestore.cubes.scene import Scene
+from hsirestore.cubes.source import Source
 
 
 class Sink(NamedTuple):
     target: Any  # a tensor or an array in the source's layout, or what fills a scene
-    source: Source
 
     def write(self, index: tuple[slice, ...], values: Any) -> None:
         """Put part of the result in its place. Both arguments are in the source's layout."""
-        if isinstance(self.target, Storing):
-            array = values.cpu().double().numpy() if isinstance(values, Tensor) else values
-            self.target.put(tuple(index[axis] for axis in self.source.axes), array.transpose(self.source.axes))
-        else:
-            self.target[index] = values
+        self.target[index] = values
 
 
 @dataclass(frozen=True)
@@ -53,45 +42,23 @@ class Output:
     @contextmanager
     def opened(self, source: Source, shape: Shape, zoom: Zoom) -> Iterator[Sink]:
         """Check that the result can go there, and yield what takes it. A file appears only if the block succeeds."""
-        if isinstance(self.out, str | os.PathLike):
-            like = _file_like(source, shape, zoom, self.dtype)
-            with create(self.out, like, overwrite=self.overwrite) as scene:
-                if self.holds_values and shape[1] == source.shape[1]:
-                    _check_input_fits(source, like.data.dtype)
-                yield Sink(storing := Storing(scene), source)
-            storing.report()
-        elif isinstance(self.out, Scene):  # it must be able to stand in for the file that a path would make
+        if self.out is not None and not isinstance(self.out, str | os.PathLike):
             _check_out(self.out, source, shape)
-            like = _file_like(source, shape, zoom, self.out.data.dtype)
-            check_same_grid(self.out.metadata, like.metadata, *shape[2:], names=("out", "the result"))
-            yield Sink(storing := Storing(self.out), source)
-            storing.report()
+        if isinstance(self.out, str | os.PathLike | Scene):
+            from hsirestore.runner.files import storing
+
+            with storing(self.out, source, shape, zoom, self.dtype, self.overwrite, self.holds_values) as target:
+                yield Sink(target)
         elif self.out is not None:
-            _check_out(self.out, source, shape)
-            yield Sink(self.out, source)
+            yield Sink(self.out)
         elif self.may_spill and source.is_large_file:
-            yield Sink(scratch(shape[1:], source.result_dtype), source)
+            from hsirestore.io.raw import scratch
+
+            yield Sink(scratch(shape[1:], source.result_dtype))
         elif isinstance(source.data, Tensor):
-            yield Sink(torch.empty(source.in_layout(shape), dtype=source.result_dtype, device=source.device), source)
+            yield Sink(torch.empty(source.in_layout(shape), dtype=source.result_dtype, device=source.device))
         else:
-            yield Sink(np.empty(source.in_layout(shape), source.result_dtype), source)
-
-
-def _file_like(source: Source, shape: Shape, zoom: Zoom, dtype: DTypeLike | None) -> Scene:
-    if source.batched:
-        raise ValueError(f"a file or a scene holds one image, but cube is a batch of {shape[0]}")
-    scene = source.describe()
-    scene = replace(scene, tags=after_work(scene.tags, source.work))
-    floats = scene.data.dtype if isinstance(source.data, Tensor) else source.result_dtype
-    like = stored_as(
-        scene, floats if dtype is None else dtype, source.glimpse, source.mask is None and is_whole(source.data)
-    )
-    return around_result(like, blank(shape[1:], like.data.dtype), zoom)
-
-
-def _check_input_fits(source: Source, dtype: np.dtype[Any]) -> None:
-    parts = (without_bad_bands(source.read(ALL, each.reads), source.bad_bands) for each in square_windows(source.shape))
-    check_fits(dtype, source.describe().data.dtype, (x.numpy(force=True) for x in parts))
+            yield Sink(np.empty(source.in_layout(shape), source.result_dtype))
 
 
 def _check_out(out: Any, source: Source, shape: Shape) -> None:

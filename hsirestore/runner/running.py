@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from hsirestore._core.method import Fitter, Method, Pass
+from hsirestore._core.regions import ALL, spans
 from hsirestore.cubes.lazy import stream
-from hsirestore.cubes.regions import ALL, spans
 from hsirestore.cubes.source import Source
 from hsirestore.runner import loop
-from hsirestore.runner.method import Fitter, Method, Pass
 from hsirestore.runner.output import Output
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hsirestore.cubes.regions import Region, cut_at
-from hsirestore.cubes.source import Array
-from hsirestore.runner.method import Method, Window
+from hsirestore._core.layout import Array
+from hsirestore._core.method import Method, Window
+from hsirestore._core.regions import Region, cut_at
 
 
 def without_bad_bands(x: Tensor, bad: Array | None) -> Tensor:

@@ -23,10 +23,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 from hsirestore import degrade, denoise, estimate_noise, filled_mask, io, metrics, models, plot, tiled, upscale
+from hsirestore._core import method
 from hsirestore.degrade import resizing
 from hsirestore.metrics import _blocks
 from hsirestore.noise import survey
-from hsirestore.runner import method
 from tests.helpers import ROOT, mapped_scene, shaken
 
 CHUNKS = [(-1, -1, -1), (5, 7, 9), (1, -1, -1)]

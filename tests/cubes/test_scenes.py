@@ -16,7 +16,7 @@ from rasterio.transform import RPCTransformer
 from torch import nn
 
 from hsirestore import degrade, denoise, io, metrics, plot, tiled, upscale
-from hsirestore.runner import method
+from hsirestore._core import method
 from tests.helpers import enlarged, mapped_scene
 
 BLUR = nn.AvgPool2d(3, 1, 1, count_include_pad=False)

@@ -36,7 +36,7 @@ def test_blind_draws_one_sigma_for_each_image():
 @pytest.mark.parametrize("name", degrade.PRESETS[4:])
 @pytest.mark.parametrize("lazy", [False, True])
 def test_each_defect_has_its_own_third_of_the_bands(name, lazy, monkeypatch):
-    monkeypatch.setattr("hsirestore.runner.method.WINDOW_VALUES", 64 * 64 * 64)
+    monkeypatch.setattr("hsirestore._core.method.WINDOW_VALUES", 64 * 64 * 64)
     seeds = [torch.Generator().manual_seed(1) for _ in range(2)]
     cube = dask.array.from_array(GREY.numpy(), 50) if lazy else GREY
     noisy, plain = (

@@ -14,8 +14,8 @@ import torch
 
 import hsirestore
 from hsirestore import classical, datasets, degrade, denoise, io, losses, metrics, models, plot, tiled, upscale
+from hsirestore._core import method
 from hsirestore.metrics.torchmetrics import RestorationScores
-from hsirestore.runner import method
 from tests.helpers import DEVICES, real_cube, shaken
 from tests.test_every_module import LOSSES, NETWORKS
 

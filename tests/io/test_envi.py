@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hsirestore import io
-from hsirestore.io import _raw
+from hsirestore.io import raw
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 CUBE = np.arange(7 * 3 * 5, dtype="<i2").reshape(7, 3, 5)
@@ -248,7 +248,7 @@ def test_any_slice_is_read_and_written_as_numpy_would(suffix, skipped, bands, ro
     expected = CUBE.copy()
     expected[plain] *= -1
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_raw, "_SKIPPED", skipped)
+        patch.setattr(raw, "_SKIPPED", skipped)
         with io.create(f"a{suffix[1:]}{suffix}", io.Scene(CUBE), overwrite=True) as output:
             output.data[:] = CUBE
             output.data[plain] = expected[plain]

@@ -8,8 +8,9 @@ from einops import rearrange
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hsirestore import _algebra, degrade
-from hsirestore._algebra import second_moments
+from hsirestore import degrade
+from hsirestore._core import algebra, method
+from hsirestore._core.algebra import second_moments
 from hsirestore.cubes.kinds import as_source
 from hsirestore.noise import (
     clipping,
@@ -26,7 +27,7 @@ from hsirestore.noise import (
 from hsirestore.noise.covariance import BandNoise
 from hsirestore.noise.lines import Lines, LineSums
 from hsirestore.noise.survey import Surveying
-from hsirestore.runner import gather, method
+from hsirestore.runner import gather
 from tests.helpers import smooth_scene
 
 ROWS, COLUMNS = torch.meshgrid(torch.arange(64), torch.arange(64), indexing="ij")
@@ -200,9 +201,9 @@ def test_the_bias_of_clipping_is_undone():
 def test_the_quick_ways_with_masks_equal_the_obvious_ones(seed, square):
     torch.manual_seed(seed)
     x, mask = torch.randn(3, 2, 9, 11), torch.rand(2, 9, 11) > seed / 2000
-    assert _algebra.spectra_at(x, mask).equal(x[:, mask])
-    assert _algebra.with_spectra(x, mask, -x[:, mask]).equal(torch.where(mask, -x, x))
-    assert _algebra.whole_squares(mask, *square).equal(torch.nn.functional.avg_pool2d(mask.float(), *square) == 1)
+    assert algebra.spectra_at(x, mask).equal(x[:, mask])
+    assert algebra.with_spectra(x, mask, -x[:, mask]).equal(torch.where(mask, -x, x))
+    assert algebra.whole_squares(mask, *square).equal(torch.nn.functional.avg_pool2d(mask.float(), *square) == 1)
 
 
 @given(st.integers(0, 999), st.integers(1, 20))

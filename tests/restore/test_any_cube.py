@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from hsirestore import degrade, denoise, upscale
-from hsirestore.runner import method
+from hsirestore._core import method
 from tests.helpers import DEVICES, psnr, real_cube
 
 both = pytest.mark.parametrize(

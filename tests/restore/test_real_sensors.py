@@ -6,8 +6,8 @@ import scipy.io
 import torch
 
 from hsirestore import degrade, denoise, estimate_noise, filled_mask, io
+from hsirestore._core import method
 from hsirestore.noise import survey
-from hsirestore.runner import method
 from tests.helpers import binned, external, psnr, real_cube, smooth_scene
 
 

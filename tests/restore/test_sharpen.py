@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from hsirestore import degrade, io, sharpen, upscale
-from hsirestore.cubes.guides import Placement, as_guide
+from hsirestore._core import method
+from hsirestore._core.placement import Placement
+from hsirestore._core.regions import Region
+from hsirestore.cubes.guides import as_guide
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.regions import Region
 from hsirestore.degrade import PSF
 from hsirestore.restore import _drift, _guide, sharpening
 from hsirestore.restore._sensor import Sensor
-from hsirestore.runner import method
 from tests.helpers import binned, enlarged, psnr, real_cube
 
 GAUSSIAN = PSF.gaussian(mtf=0.3)

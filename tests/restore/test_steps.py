@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from hsirestore import degrade, denoise, models
-from hsirestore.cubes.regions import regions
+from hsirestore._core import gaps
+from hsirestore._core.method import Window
+from hsirestore._core.regions import regions
 from hsirestore.noise.spatial import independent
-from hsirestore.restore import _components, _features, _gaps, _rare, _shrinking, denoising
-from hsirestore.runner import Window
+from hsirestore.restore import _components, _features, _rare, _shrinking, denoising
 from tests.helpers import psnr, smooth_scene
 
 
@@ -81,7 +82,7 @@ def test_lines_are_bridged_straight_across():
     plane = torch.arange(9.0)[:, None] * 2 + torch.arange(12.0) * 3
     lost = torch.zeros(9, 12, dtype=torch.bool)
     lost[:, 2], lost[:, 6:9] = True, True
-    torch.testing.assert_close(_gaps.bridge_lines(plane.masked_fill(lost, 99)[None], lost, ~lost)[0], plane)
+    torch.testing.assert_close(gaps.bridge_lines(plane.masked_fill(lost, 99)[None], lost, ~lost)[0], plane)
 
 
 def test_under_one_fit_a_windows_margin_shows_it_all_that_has_a_say(monkeypatch):

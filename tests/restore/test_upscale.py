@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hsirestore import degrade, metrics, models, upscale
+from hsirestore._core import method
 from hsirestore.cubes.kinds import as_source
 from hsirestore.degrade import PSF
 from hsirestore.restore import _enlarging, _groups, _signal
 from hsirestore.restore._sensor import Sensor
-from hsirestore.runner import gather, method
+from hsirestore.runner import gather
 from tests.helpers import binned, psnr, real_cube, smooth_scene
 
 GAUSSIAN = PSF.gaussian(mtf=0.3)

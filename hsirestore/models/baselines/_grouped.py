@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer
-from hsirestore.cubes.layout import MAX_BANDS
+from hsirestore._core.checks import check_integer
+from hsirestore._core.layout import MAX_BANDS
 from hsirestore.models._layers import conv3x3
 from hsirestore.models.baselines._checkpoints import Rule
 

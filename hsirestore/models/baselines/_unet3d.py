@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer
+from hsirestore._core.checks import check_integer
 from hsirestore.models._layers import check_input, cropped_like, pad_to_multiple
 from hsirestore.models.baselines._checkpoints import Rule, Shapes
 

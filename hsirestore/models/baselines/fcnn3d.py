@@ -4,9 +4,9 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer
-from hsirestore._resample import enlarge, mirrored
-from hsirestore._tracing import one_fx_node
+from hsirestore._core.checks import check_integer
+from hsirestore._core.resample import enlarge, mirrored
+from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._layers import check_input
 from hsirestore.models.baselines._checkpoints import Layout, Rule
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer
-from hsirestore._tracing import one_fx_node
+from hsirestore._core.checks import check_integer
+from hsirestore._core.tracing import one_fx_node
 from hsirestore.models.baselines._checkpoints import Layout, Rule, Shapes
 from hsirestore.models.baselines._unet3d import UNET_RULES, Step, UNet3d, levels_in
 

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from hsirestore._checks import check_choice, check_integer
-from hsirestore._resample import enlarge
-from hsirestore._tracing import one_fx_node
+from hsirestore._core.checks import check_choice, check_integer
+from hsirestore._core.resample import enlarge
+from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._layers import (
     ChannelNorm,
     PresetConv2d,

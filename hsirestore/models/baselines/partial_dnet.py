@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.fx import Proxy
 
-from hsirestore._resample import mirrored
-from hsirestore._tracing import one_fx_node
+from hsirestore._core.resample import mirrored
+from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._layers import channels_last, check_input, conv3x3
 from hsirestore.models.baselines._checkpoints import Layout, Rule
 

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from hsirestore._checks import check_integer, check_number
-from hsirestore._tracing import one_fx_node
+from hsirestore._core.checks import check_integer, check_number
+from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._layers import ChannelNorm, attend, channels_last, check_input, conv3x3, cropped_like, mlp
 from hsirestore.models.baselines._checkpoints import TRANSFORMER_RULES, Layout, Rule, Shapes, as_pointwise
 from hsirestore.models.memory_attention import MemoryAttention

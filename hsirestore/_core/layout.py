@@ -1,10 +1,29 @@
 """Checking a cube's values and shape, and finding which axis holds what."""
 
-from typing import Any
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
-from hsirestore._checks import check_integer
+import numpy as np
+from numpy.typing import NDArray
 
+from hsirestore._core.checks import check_integer
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, int, int, int]  # N, bands, H, W
+Zoom: TypeAlias = tuple[float, float]  # a result's pixels for each of the cube's, down and across
 MAX_BANDS = 4096
+
+
+@runtime_checkable
+class Sliceable(Protocol):
+    """Something that gives values when sliced: an open raster, or an h5py, Zarr, Dask or xarray array."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __getitem__(self, index: Any, /) -> Any: ...
 
 
 def check_shape(name: str, shape: tuple[int, ...]) -> None:

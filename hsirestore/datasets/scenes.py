@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from hsirestore import io
+from hsirestore._core.layout import Sliceable
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.source import CubeLike, Sliceable, Source
-from hsirestore.io._formats import PathLike
+from hsirestore.cubes.source import CubeLike, Source
+from hsirestore.io.formats import PathLike
 from hsirestore.io.reading import open_among_others, scenes_in
 
 Scenes: TypeAlias = PathLike | CubeLike | Iterable[PathLike | CubeLike] | Mapping[str, PathLike | CubeLike]

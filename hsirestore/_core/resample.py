@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._devices import moved
-from hsirestore._tracing import one_fx_node
+from hsirestore._core.devices import moved
+from hsirestore._core.tracing import one_fx_node
 
 Taps = tuple[Tensor, Tensor]  # which input rows make each output row, and their weights; both (new, taps)
 Terms = Sequence[tuple[Taps, Taps]]

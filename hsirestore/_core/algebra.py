@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hsirestore._core.tracing import one_fx_node
+
 AROUND = [(down, across) for down in (-1, 0, 1) for across in (-1, 0, 1) if down or across]  # a pixel's neighbours
 
 
@@ -37,6 +39,16 @@ def whole_squares(mask: Tensor, side: int = 2, stride: int = 1) -> Tensor:
     for axis in (-2, -1):
         mask = reduce(torch.logical_and, mask.unfold(axis, side, stride).unbind(-1))
     return mask
+
+
+@one_fx_node
+def local_mean(x: Tensor, side: int) -> Tensor:
+    """The mean of the pixels in the odd square around each pixel."""
+    # With padding of its own, a channels-last `avg_pool2d` has a wrong gradient on CUDA in some releases.
+    total, count = (
+        F.avg_pool2d(F.pad(part, [side // 2] * 4), side, stride=1) for part in (x, torch.ones_like(x[:1, :1]))
+    )
+    return total / count
 
 
 def any_along(mask: Tensor, axis: int) -> Tensor:

@@ -9,8 +9,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from hsirestore._core.regions import spans
 from hsirestore.cubes.on_disk import Box, OnDisk, size_of
-from hsirestore.cubes.regions import spans
 
 INTERLEAVES = {"bsq": (0, 1, 2), "bil": (1, 0, 2), "bip": (1, 2, 0)}  # bands, rows and columns, the slowest first
 _SKIPPED = 4096  # bytes between two runs, up to which reading them is quicker than one more call

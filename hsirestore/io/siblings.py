@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from hsirestore.io._formats import NAMED, RAW
+from hsirestore.io.formats import NAMED, RAW
 
 
 def named(path: Path) -> list[Path]:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hsirestore.cubes.regions import Region, regions
-from hsirestore.cubes.source import Shape, Zoom
+from hsirestore._core.layout import Shape, Zoom
+from hsirestore._core.regions import Region, regions
 
 WINDOW_VALUES = 10 * 2**20  # with a method's working copies, this takes about 700 MB
 

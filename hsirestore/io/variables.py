@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hsirestore._checks import ArgumentError, check_integer
+from hsirestore._core.checks import ArgumentError, check_integer
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.wavelengths import WAVELENGTH_NAMES, to_nanometres
 from hsirestore.io._blocks import OneImage, as_cube, check_plausible
