@@ -14,6 +14,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)/installed-dev
 	$(BIN)/mkdocs build --strict
@@ -25,6 +26,7 @@ pictures: $(VENV)/installed-test
 	for diagram in docs/pictures/*.dot; do dot -Tsvg $$diagram -o $${diagram%.dot}.svg; done
 
 bench: $(VENV)/installed-bench
+	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.speed
 
 $(VENV)/installed-%: pyproject.toml | $(BIN)/python

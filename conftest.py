@@ -12,6 +12,11 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _torch_in_every_example(doctest_namespace: dict[str, object]) -> None:
+    doctest_namespace["torch"] = torch
+
+
 @pytest.fixture(autouse=True)
 def _seeded_in_an_empty_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     torch.manual_seed(0)

@@ -6,6 +6,9 @@ import pytest
 import torch
 
 from hsirestore import io
+from hsirestore.metrics import _streaming
+from hsirestore.metrics.protocols import scores_named
+from hsirestore.metrics.record import NAMES
 
 ROOT = Path(__file__).parent.parent
 DEVICES = ["cpu"] + ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available()
@@ -79,3 +82,15 @@ def smooth_scene(side=64, step=2):
 
 def binned(cube, bands):
     return torch.stack([part.mean(0) for part in cube.tensor_split(bands)])
+
+
+def in_small_chunks(monkeypatch, values):
+    """Make the scores read, and work on, as little at once as they can."""
+    monkeypatch.setattr(_streaming, "_READ", 1)
+    for score in scores_named(NAMES, 1, None, False, None):
+        monkeypatch.setattr(type(score), "chunk", values)
+
+
+def pair(*shape):
+    target = torch.rand(shape)
+    return target + 0.1 * torch.rand(shape), target

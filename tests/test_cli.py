@@ -163,6 +163,16 @@ def test_evaluate_agrees_with_the_library(run, scene):
     assert Path("report.png").exists()
 
 
+def test_evaluate_takes_the_ends_of_a_range_around_zero(run):
+    target = np.random.default_rng(0).random((3, 12, 12))
+    io.write("target.npy", io.Scene(2 * target - 1))
+    io.write("pred.npy", io.Scene(2 * target - 0.98))
+    assert "pass --data-range" in run("evaluate pred.npy target.npy", 1)
+    found = json.loads(run("evaluate pred.npy target.npy --data-range=-1,1 --format json --plot report.png"))
+    assert found == pytest.approx(dict(metrics.evaluate(target + 0.01, target, band_axis=0)) | {"rmse": 0.02})
+    assert "--data-range" in run("evaluate pred.npy target.npy --data-range 10,000", 2)
+
+
 def test_evaluate_minds_the_scale_factors(run, scene):
     io.write("target.tif", replace(scene, scale_factor=1e-4))
     io.write("pred.img", io.Scene((scene.values() + 100) / 10, reflectance_scale=1000))

@@ -69,6 +69,11 @@ def test_fine_tuning_helps(run):
     assert isinstance(models.load("fine-tuned.safetensors"), models.MANDenoiser)
 
 
+def test_an_own_network_learns_from_our_losses(run):
+    before, *_, after = map(float, re.findall(r"SSIM ([\d.]+)", run("examples/own_network.py")))
+    assert 1 - after < 0.9 * (1 - before)
+
+
 def test_inpainting_with_denoise_as_the_prior(run):
     before, after = map(float, re.findall(r"([\d.]+) dB", run("examples/inpaint.py")))
     assert after > before + 10
@@ -92,7 +97,6 @@ def test_the_other_examples(run):
         "evaluate_arrays",
         "zarr_on_a_cluster",  # which tests/cubes runs on its cluster
     }
-    assert "with a gradient for" in run("examples/own_network.py")
     assert "ERGAS" in run("examples/evaluate_arrays.py")
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import pytest
 import torch
@@ -46,14 +47,19 @@ NETWORKS = (
         "SSAformer with skip": (lambda: models.SSAformer(8, 2, bicubic_skip=True, local_contrast=True, **SMALL), FLAT),
     }
 )
-LOSSES = {name: (getattr(losses, name), FLAT) for name in ("SAMLoss", "GradientLoss", "HybridLoss", "ResidualMSELoss")}
+LOSSES = {
+    name: (partial(getattr(losses, name), *[4] * (name == "ERGASLoss")), (2, 3, 12, 13))
+    for name in losses.__all__
+    if name.endswith("Loss")
+}
+PAIRED = LOSSES.keys() - {"TotalVariationLoss"}
 
 
 @pytest.fixture(params=list(NETWORKS | LOSSES))
 def case(request):
     """A module and its inputs."""
     build, shape = (NETWORKS | LOSSES)[request.param]
-    return shaken(build()), [torch.rand(shape) for _ in range(2 if request.param in LOSSES else 1)]
+    return shaken(build()), [torch.rand(shape) for _ in range(2 if request.param in PAIRED else 1)]
 
 
 def with_gradient(module, inputs):

@@ -39,3 +39,28 @@ def test_an_unknown_name_is_an_attribute_error():
 
     with pytest.raises(AttributeError, match="train"):
         _ = hsirestore.train
+
+
+SIDE_EFFECTS = """
+import copyreg, multiprocessing.reduction, os, sys, warnings, torch
+def state():
+    picklers = multiprocessing.reduction.ForkingPickler._extra_reducers
+    tables = picklers, copyreg.dispatch_table, os.environ
+    return [*map(dict, tables), list(warnings.filters), torch.get_rng_state().tolist()]
+before = state()
+from hsirestore import losses, metrics
+x = torch.rand(3, 12, 12, generator=torch.Generator())
+metrics.evaluate(x + 0.1, x), losses.hybrid_loss(x, x)
+print(*sys.modules)
+from hsirestore import degrade, models
+print(*sys.modules)
+assert state() == before
+"""
+
+
+def test_the_tensor_packages_load_no_file_reader_and_change_nothing():
+    done = subprocess.run([sys.executable, "-c", SIDE_EFFECTS], capture_output=True, text=True, check=True)
+    scoring, all_four = (set(line.split()) for line in done.stdout.splitlines())
+    assert "hsirestore.metrics.sam" in scoring
+    assert not {"hsirestore.cubes", "hsirestore.runner", "torch._dynamo"} & scoring
+    assert not {"hsirestore.io", "scipy.io", "rasterio", "h5py"} & all_four

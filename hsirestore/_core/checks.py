@@ -52,7 +52,7 @@ def check_integer(name: str, value: object, low: int = 1, high: float = math.inf
 
 def check_number(name: str, value: object, low: float = 0, high: float = math.inf) -> float:
     """Return `value` as a finite float from `low` to `high`, inclusive."""
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if isinstance(value, bool) or not isinstance(value, (float, int, Real)):
         raise TypeError(f"{name} must be a number, got {value!r}")
     if not (low <= float(value) <= high and float(value) < math.inf):
         expected = f"finite and at least {low}" if high == math.inf else f"from {low} to {high}"
@@ -66,6 +66,16 @@ def check_positive(name: str, value: object) -> float:
     if number == 0:
         raise ArgumentError("", name, f" must be above 0, got {value!r}")
     return number
+
+
+def check_range(name: str, value: object) -> tuple[float, float]:
+    """Return the low end and the span of `value`, which is a span from 0, or a pair of ends."""
+    if not isinstance(value, (tuple, list)):
+        return 0.0, check_positive(name, value)
+    ends = [check_number(name, end, -math.inf) for end in value]
+    if len(ends) != 2 or not -math.inf < ends[0] < ends[1]:
+        raise ArgumentError("", name, f" must be (low, high) with low < high, got {value!r}")
+    return ends[0], ends[1] - ends[0]
 
 
 def check_choice(name: str, value: object, choices: Sequence[T]) -> T:

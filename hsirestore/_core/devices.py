@@ -13,8 +13,8 @@ CPU = torch.device("cpu")
 
 def has_float64(device: torch.device) -> bool:
     """Whether `device` can hold float64, as Apple's GPUs cannot."""
-    if device.type in ("cpu", "cuda"):
-        return True
+    if device.type in ("cpu", "cuda", "mps"):
+        return device.type != "mps"
     try:
         torch.empty(0, dtype=torch.float64, device=device)
     except (RuntimeError, TypeError):
@@ -25,6 +25,21 @@ def has_float64(device: torch.device) -> bool:
 def wide_device(device: torch.device) -> torch.device:
     """Where float64 work for `device` is done."""
     return device if has_float64(device) else CPU
+
+
+def widened(x: Tensor) -> Tensor:
+    """In float64, if its device has that."""
+    return x.double() if x.is_cpu or has_float64(x.device) else x.float()
+
+
+def in_float64(x: Tensor) -> Tensor:
+    """On the CPU, if its device has no float64."""
+    return x.to(wide_device(x.device)).double()
+
+
+def is_readable(x: Tensor) -> bool:
+    """Whether code may branch on the values of `x`. Elsewhere, asking would stall a device or break a graph."""
+    return x.is_cpu and not torch.compiler.is_compiling()
 
 
 def moved(x: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:

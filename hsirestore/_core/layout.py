@@ -1,6 +1,6 @@
 """Checking a cube's values and shape, and finding which axis holds what."""
 
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from hsirestore._core.checks import check_integer
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, int, int, int]  # N, bands, H, W
 Zoom: TypeAlias = tuple[float, float]  # a result's pixels for each of the cube's, down and across
+Values = TypeVar("Values", bound=Any)
 MAX_BANDS = 4096
 
 
@@ -49,6 +50,32 @@ def axes_around(band_axis: int, shape: tuple[int, ...]) -> tuple[int, ...]:
     if bands < first:
         raise ValueError(f"band_axis must not be 0 for a batch, whose first axis counts images; got shape {shape}")
     return (*range(first), bands, *(axis for axis in range(first, len(shape)) if axis != bands))
+
+
+def without_channel_axis(name: str, cube: Values, band_axis: int | None) -> tuple[Values, int | None]:
+    """`(N, 1, bands, H, W)`, as 3-D networks return it, without its second axis; and where the bands then are."""
+    if getattr(cube, "ndim", None) != 5:
+        return cube, band_axis
+    if cube.shape[1] != 1:
+        raise ValueError(f"with 5 axes, {name} must be (N, 1, bands, H, W); got shape {tuple(cube.shape)}")
+    return cube[:, 0], band_axis - 1 if band_axis is not None and band_axis > 1 else band_axis
+
+
+def mask_with_four_axes(valid: Any, shape: tuple[int, ...], axes: tuple[int, ...]) -> Any:
+    """A view of a tensor or an array that broadcasts over `(N, bands, H, W)`, for a cube of this shape and axes."""
+    *images, bands, height, width = (shape[axis] for axis in axes)
+    if valid.shape == (height, width):
+        return valid[None, None]
+    if valid.shape == (*images, height, width):
+        return valid[:, None]
+    if valid.ndim == len(axes):
+        turned = valid.permute(axes) if hasattr(valid, "permute") else valid.transpose(axes)
+        sizes = zip(turned.shape[:-2], (*images, bands), strict=True)
+        if turned.shape[-2:] == (height, width) and all(own == 1 or own == size for own, size in sizes):
+            return turned if images else turned[None]
+    raise ValueError(
+        f"mask must have shape {(*images, height, width)} (per pixel) or {shape} (per value), got {tuple(valid.shape)}"
+    )
 
 
 def check_one_image(shape: tuple[int, ...]) -> None:

@@ -52,6 +52,16 @@ def spans(size: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
+def long_spans(size: int, step: int, least: int, overlap: int = 0) -> list[slice]:
+    """As `spans`, but the last has `least` pixels or more if `size` has, and the others reach `overlap` further.
+
+    >>> [(span.start, span.stop) for span in long_spans(10, 4, least=3, overlap=2)]
+    [(0, 6), (4, 10)]
+    """
+    last = max(size - least, 0) // step * step
+    return [*(slice(start, start + step + overlap) for start in range(0, last, step)), slice(last, size)]
+
+
 def regions(height: int, width: int, tall: int, wide: int) -> list[Region]:
     """Regions of at most `tall` × `wide` pixels that cover the image, row by row."""
     return [Region(*sides) for sides in product(spans(height, tall), spans(width, wide))]

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.devices import moved
+from hsirestore._core.devices import CPU, is_readable, moved
 from hsirestore._core.tracing import one_fx_node
 
 Taps = tuple[Tensor, Tensor]  # which input rows make each output row, and their weights; both (new, taps)
@@ -35,8 +35,7 @@ def summed(x: Tensor, terms: Terms) -> Tensor:
 def around_no_data(x: Tensor, terms: Terms) -> Tensor:
     """`summed`, where NaN enters no valid pixel, and a result that lies mostly on NaN is NaN."""
     result = summed(x, terms)
-    # Only eager CPU code skips the second pass when it can: elsewhere, asking would stall the device or the graph.
-    if not x.is_cpu or torch.compiler.is_compiling() or result.sum().isnan():
+    if not is_readable(result) or result.sum().isnan():
         valid = ~x.isnan()
         share = summed(valid.to(x.dtype), terms)
         filled = summed(x.where(valid, 0), terms)
@@ -64,11 +63,11 @@ def zoomed_size(height: int, width: int, zoom: float) -> tuple[int, int]:
     return tall, wide
 
 
-def taps(old: int, new: int, zoom: float) -> Taps:
+def taps(old: int, new: int, zoom: float, device: torch.device = CPU) -> Taps:
     """For an axis that goes from `old` pixels to `new`."""
     stretch = max(1.0, 1 / zoom)  # the kernel widens when shrinking, against aliasing
-    centre = (torch.arange(new, dtype=torch.float64, device="cpu")[:, None] + 0.5) / zoom - 0.5
-    index = (centre - 2 * stretch).floor().long() + 1 + torch.arange(math.ceil(4 * stretch), device="cpu")
+    centre = (torch.arange(new, dtype=torch.float64, device=device)[:, None] + 0.5) / zoom - 0.5
+    index = (centre - 2 * stretch).floor().long() + 1 + torch.arange(math.ceil(4 * stretch), device=device)
     return _weighted(index, (index - centre).abs() / stretch, old)
 
 

@@ -82,9 +82,9 @@ def parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--scale", type=float, help="the enlargement, for ERGAS; 1 for denoising")
     evaluate.add_argument(
         "--data-range",
-        type=data_range,
+        type=span_or_ends,
         metavar="RANGE",
-        help="for PSNR and SSIM, in the target's stored units: a number or band_max (default: 1)",
+        help="in the target's stored units: a number, band_max, or two ends as in --data-range=-1,1 (default: 1)",
     )
     evaluate.add_argument("--ssim-window", choices=("gaussian", "uniform"), help="default: gaussian")
     evaluate.add_argument("--protocol", choices=("sspsr", "qrnn3d"), help="give the numbers of that paper's script")
@@ -152,6 +152,12 @@ def parser() -> argparse.ArgumentParser:
 
 def suffix(text: str) -> str:
     return f".{text.lstrip('.')}"
+
+
+def span_or_ends(text: str) -> float | str | tuple[float, float]:
+    """Ends are taken only from below 0, since `10,000` and `0,5` are single numbers to many who type them."""
+    low, comma, high = text.strip("() ").partition(",")
+    return (float(low), float(high)) if comma and float(low) < 0 else data_range(text)
 
 
 def data_range(text: str) -> float | str:

@@ -24,9 +24,8 @@ from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.units import physical_units
 from hsirestore.cubes.white import white_of
 from hsirestore.datasets.scenes import Entry, Scenes, entries_of, seeded
-from hsirestore.metrics._protocols import protocol_named
-from hsirestore.metrics._scoring import NAMES
-from hsirestore.metrics.functions import ProtocolName
+from hsirestore.metrics.protocols import ProtocolName, protocol_named
+from hsirestore.metrics.record import USUAL
 
 Step = Callable[[Tensor], Any]
 
@@ -37,7 +36,7 @@ def compare(
     degradations: Mapping[str, Step] | Iterable[str | Step] | str | Step,
     seeds: int | Sequence[int] = 3,
     *,
-    scores: Sequence[str] = NAMES,
+    scores: Sequence[str] = USUAL,
     data_range: float | None = None,
     protocol: ProtocolName | None = None,
     variable: str | None = None,
@@ -75,7 +74,7 @@ def compare(
     names = [check_choice("scores", name, list(FORMATS)) for name in ([scores] if isinstance(scores, str) else scores)]
     if not seeds or not names:
         raise ValueError(f"seeds and scores must not be empty, got {seeds} and {names}")
-    in_radians = protocol_named(protocol, None).in_radians
+    in_radians = protocol_named(protocol).in_radians
     for entry in entries:  # so that the last scene cannot spoil the work on all the others
         _Truth.of(entry, data_range)
 
@@ -127,11 +126,8 @@ class _Truth(NamedTuple):
         pair: list[Any] = [result, self.cube]
         if self.units is not None:
             pair = [Scene(x.numpy(), scale_factor=self.units[0], offset=self.units[1]) for x in pair]
-        six = {}
-        if set(names) & set(NAMES):
-            own_scale = protocol_named(protocol, None).scale or scale
-            six = metrics.evaluate(*pair, scale=own_scale, data_range=1, protocol=protocol).to_dict()
-        return {name: float(six[name] if name in six else getattr(metrics, name)(*pair)) for name in names}  # type: ignore[arg-type]
+        scale = protocol_named(protocol).scale or scale
+        return metrics.evaluate(*pair, scale=scale, scores=names, data_range=1, protocol=protocol).to_dict()
 
 
 def _named_degradations(given: Any) -> dict[str, Step]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hsirestore._core.layout import Array, Sliceable
+from hsirestore._core.layout import Array, Sliceable, mask_with_four_axes
 from hsirestore.cubes.lazy import in_memory, is_instance, is_lazy
 from hsirestore.cubes.source import Source, from_numpy
 
@@ -23,30 +23,11 @@ def with_mask(source: Source, mask: Mask) -> Source:
         raise TypeError(f"mask must be a torch.Tensor, a NumPy or Dask array or a DataArray, got {type(mask).__name__}")
     if valid.dtype != (torch.bool if isinstance(valid, Tensor) else np.bool_):
         raise TypeError(f"mask must be boolean and true where valid, such as `mask != 0`; got {valid.dtype}")
-    valid = _with_four_axes(valid, source)
+    valid = mask_with_four_axes(valid, tuple(source.data.shape), source.axes)
     if source.is_lazy:
         return replace(source, data=_masked_lazily(source, valid))
     valid = valid if isinstance(valid, Tensor) else from_numpy(in_memory(valid), np.bool_)
     return replace(source, mask=valid.to(source.device).expand(source.shape))
-
-
-def _with_four_axes(valid: Any, source: Source) -> Any:
-    """A view that broadcasts over the source's `(N, bands, H, W)`."""
-    images, bands, height, width = source.shape
-    if valid.shape == (height, width):
-        return valid[None, None]
-    if source.batched and valid.shape == (images, height, width):
-        return valid[:, None]
-    if valid.ndim == len(source.axes):
-        turned = valid.permute(source.axes) if isinstance(valid, Tensor) else valid.transpose(source.axes)
-        turned = turned if source.batched else turned[None]
-        if turned.shape[0] in (1, images) and turned.shape[1] in (1, bands) and turned.shape[2:] == (height, width):
-            return turned
-    per_pixel = (images, height, width) if source.batched else (height, width)
-    raise ValueError(
-        f"mask must have shape {per_pixel} (per pixel) or {tuple(source.data.shape)} (per value), "
-        f"got {tuple(valid.shape)}"
-    )
 
 
 def _masked_lazily(source: Source, valid: Any) -> Any:

@@ -1,17 +1,46 @@
 """The scores of hyperspectral restoration, for every kind of cube, of any real dtype and any size.
 
-All take `(pred, target)`, and:
+Those with a reference take `(pred, target)`, and:
 
 - `mask`: true where valid, per pixel or per value. NaN in `target` counts as masked.
 - `band_axis`: where an array has its bands.
 - `reduction`: `"mean"` scores each image and averages; `"image"` keeps one score an image; `"band"` and `"pixel"`,
   where they have a meaning, keep more.
 
-Tensors give tensors on their device, without gradients. Other cubes give floats or arrays, and lazy ones
-are scored at once. Bands that either cube marks as bad are left out.
+Tensors give tensors on their device, without gradients: to train on a score, use its twin in `losses`. Other cubes
+give floats or arrays, and lazy ones are scored at once. Bands that either cube marks as bad are left out.
+
+Each score's formula is in the file of its name.
 """
 
-from hsirestore.metrics.functions import cc, ergas, evaluate, mrae, psnr, q2n, rmse, sam, ssim, uiqi
+from hsirestore.metrics.cc import cc
+from hsirestore.metrics.ergas import ergas
+from hsirestore.metrics.evaluating import evaluate
+from hsirestore.metrics.mrae import mrae
+from hsirestore.metrics.psnr import psnr
+from hsirestore.metrics.q2n import q2n
+from hsirestore.metrics.qnr import d_lambda, d_s, hqnr, qnr
 from hsirestore.metrics.record import Scores, ScoreWarning
+from hsirestore.metrics.rmse import rmse
+from hsirestore.metrics.sam import sam
+from hsirestore.metrics.ssim import ssim
+from hsirestore.metrics.uiqi import uiqi
 
-__all__ = ["ScoreWarning", "Scores", "cc", "ergas", "evaluate", "mrae", "psnr", "q2n", "rmse", "sam", "ssim", "uiqi"]
+__all__ = [
+    "ScoreWarning",
+    "Scores",
+    "cc",
+    "d_lambda",
+    "d_s",
+    "ergas",
+    "evaluate",
+    "hqnr",
+    "mrae",
+    "psnr",
+    "q2n",
+    "qnr",
+    "rmse",
+    "sam",
+    "ssim",
+    "uiqi",
+]

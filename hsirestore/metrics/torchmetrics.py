@@ -1,28 +1,151 @@
-"""The six scores as a `torchmetrics.Metric`, for Lightning and distributed evaluation."""
+"""The scores as a `torchmetrics.Metric`, for Lightning and distributed evaluation."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from hsirestore._core.averaging import Partial
+from hsirestore._core.batches import as_cubes
 from hsirestore._core.checks import needs_extra
-from hsirestore._core.devices import moved
-from hsirestore.cubes.pairs import as_pair
-from hsirestore.metrics._protocols import protocol_named
-from hsirestore.metrics._scoring import NAMES, DataRange
-from hsirestore.metrics.functions import ProtocolName, Window, gather_all
+from hsirestore._core.devices import is_readable, moved
+from hsirestore.metrics._detached import detached
+from hsirestore.metrics._range import DataRange
+from hsirestore.metrics._scoring import report, tallied
+from hsirestore.metrics._types import Range
+from hsirestore.metrics.protocols import ProtocolName, scores_named
+from hsirestore.metrics.record import ScoreWarning
+from hsirestore.metrics.ssim import Window
 
 with needs_extra("torchmetrics"):
     from torchmetrics import Metric
+    from torchmetrics.wrappers import ClasswiseWrapper
+
+# Whether a constant image counts is known only at the end, so their PSNRs wait in a histogram.
+_LEAST_DECIBELS, _BINS_A_DECIBEL, _BINS = -40, 10, 2400
 
 
-class RestorationScores(Metric):
+class _MeanScores(Metric):
+    """Some scores as one vector."""
+
+    is_differentiable = False
+    full_state_update = False
+    totals: Tensor  # (scores,)
+    counts: Tensor
+    constant: Tensor  # (2, bins): the sum of the constant images' PSNRs, and their count
+    reach: Tensor  # (2,): how far the targets that are yet to be checked go below 0, and above it
+    warned: Tensor  # (scores,): in how many of those updates something was left out, or infinite
+
+    def __init__(
+        self,
+        names: str | Iterable[str] | None,
+        *,
+        scale: float | None = None,
+        data_range: Range = None,
+        clamp: bool = False,
+        pooled: bool = False,
+        ssim_window: Window | None = None,
+        protocol: ProtocolName | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        scores = scores_named(names, scale, ssim_window, pooled, protocol)
+        self.scores, self.data_range, self.clamp = scores, data_range, clamp
+        options = repr(([score.name for score in scores], scale, data_range, clamp, pooled, ssim_window, protocol))
+        self.num_classes = len(scores)  # from which a `MetricTracker` learns how many values there are
+        directions = {score.higher_is_better for score in scores}
+        vars(self)["higher_is_better"] = directions.pop() if len(directions) == 1 else None  # `Metric` has no setter
+        # A `MetricCollection` merges metrics whose states are equal after one update, and some releases look no
+        # further than the first. So that one tells the options apart.
+        self.add_state("fingerprint", torch.tensor(list(hashlib.sha256(options.encode()).digest())), "max")
+        # Over many updates float32 would lose digits, but it is all that Apple's GPUs have.
+        dtype = torch.float32 if torch.backends.mps.is_available() else torch.float64
+        self.add_state("totals", torch.zeros(len(scores), dtype=dtype), "sum")
+        self.add_state("counts", torch.zeros(len(scores), dtype=torch.int64), "sum")
+        self.add_state("constant", torch.zeros(2, _BINS, dtype=dtype), "sum")
+        self.add_state("reach", torch.zeros(2, dtype=dtype), "max")
+        self.add_state("warned", torch.zeros(len(scores), dtype=torch.int64), "sum")
+
+    @torch.no_grad()
+    def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
+        """Count a cube or a batch. On a GPU this causes no synchronisation: `compute` makes its checks."""
+        unchecked: list[Tensor] = []
+        tallies = tallied(self.scores, as_cubes(preds, target, mask), self.data_range, self.clamp, unchecked)
+        for number, (score, tally) in enumerate(zip(self.scores, tallies, strict=True)):
+            value, defined, easy = score.of_images(tally)
+            counted = Partial(value, defined).counted()
+            if easy is not None:
+                easy = easy & counted & ~value.isnan()
+                self._set_aside(self._here(value), self._here(easy) > 0)
+                counted = counted & ~easy
+            self.totals[number] += self._here(value.where(counted, 0).sum())
+            self.counts[number] += counted.sum().to(self.counts.device)
+            if tally.notes and not is_readable(target):
+                self.warned[number] += torch.cat([note.chosen for note in tally.notes]).any().to(self.warned.device)
+        if unchecked:
+            least, most = self._here(torch.stack(unchecked)).aminmax()
+            self.reach = self.reach.maximum(torch.stack([-least, most]))
+        if is_readable(target):
+            report([note for tally in tallies for note in tally.notes], [], DataRange(), stacklevel=5)
+
+    def compute(self) -> Tensor:
+        below, above, *warned = torch.cat([self.reach, self.warned]).tolist()
+        is_assumed = self.data_range is None and (self.clamp or any(score.needs_range for score in self.scores))
+        DataRange(is_assumed=is_assumed).check(-below, above)
+        if names := [score.name.upper() for score, count in zip(self.scores, warned, strict=True) if count]:
+            message = (
+                f"parts of some images were left out of {', '.join(names)}, or had no error; `evaluate` names them"
+            )
+            warnings.warn(message, ScoreWarning, stacklevel=4)
+        means = list(self.totals / self.counts)
+        for number, score in enumerate(self.scores):
+            if score.name == "psnr":
+                lowers = ~(self.constant[0] / self.constant[1] >= means[number])
+                total, count = self.constant.where(lowers, 0).sum(1)
+                means[number] = (self.totals[number] + total) / (self.counts[number] + count)
+        return torch.stack(means).float()
+
+    def _set_aside(self, decibels: Tensor, chosen: Tensor) -> None:
+        decibels = decibels.where(chosen, 0)
+        bins = ((decibels - _LEAST_DECIBELS) * _BINS_A_DECIBEL).clamp(0, _BINS - 1).long()
+        self.constant = self.constant.index_add(1, bins, torch.stack([decibels, chosen.to(decibels.dtype)]))
+
+    def _here(self, x: Tensor) -> Tensor:
+        return moved(x, self.totals.device, self.totals.dtype)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> nn.Module:
+        return super()._apply(_device_only(fn), exclude_state)
+
+
+class RestorationScore(_MeanScores):
+    """One score, whose `compute` gives a tensor, so that Lightning's `log` takes the metric itself.
+
+    It takes the score's name, and then the options of `RestorationScores`.
+
+    >>> RestorationScore("sam")(torch.tensor([1.0, 0.0]).view(2, 1, 1), torch.ones(2, 1, 1))
+    tensor(45.)
+    """
+
+    def __init__(self, name: str, **options: Any) -> None:
+        super().__init__([name], **options)
+
+    def forward(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Count a cube or a batch, and give its own score."""
+        return detached(super().forward(preds, target, mask), (preds, target), self.scores[0].name, self.scores[0].loss)
+
+    def compute(self) -> Tensor:
+        """The mean score so far."""
+        return super().compute()[0]
+
+
+class RestorationScores(ClasswiseWrapper):  # the one kind of metric whose dict a `MetricTracker` can rank
     """The mean of each score over all images seen, on all ranks, in constant memory.
 
     The options are those of `evaluate`; others go to `torchmetrics.Metric`. `compute` gives a dict that suits
-    Lightning's `log_dict`, with `"ergas"` only if `scale` was given.
+    Lightning's `log_dict`, with `"ergas"` only if `scale` was given. `higher_is_better` is set if the scores agree.
 
     >>> metric = RestorationScores(scale=4)
     >>> target = torch.rand(2, 3, 16, 16)
@@ -32,47 +155,43 @@ class RestorationScores(Metric):
     """
 
     is_differentiable = False
-    full_state_update = False
-    totals: Tensor
-    counts: Tensor
+    metric: _MeanScores
 
     def __init__(
         self,
         *,
         scale: float | None = None,
-        data_range: DataRange = None,
+        scores: str | Iterable[str] | None = None,
+        data_range: Range = None,
+        clamp: bool = False,
+        pooled: bool = False,
         ssim_window: Window | None = None,
         protocol: ProtocolName | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self.options = (scale, data_range, protocol_named(protocol, ssim_window))
-        # A `MetricCollection` merges metrics whose states are equal after one update, and some releases look no
-        # further than the first. So that one tells the options apart.
-        digest = hashlib.sha256(repr((scale, data_range, ssim_window, protocol)).encode()).digest()
-        self.add_state("fingerprint", torch.tensor(list(digest)), dist_reduce_fx="max")
-        # Over many updates float32 would lose digits, but it is all that Apple's GPUs have.
-        dtype = torch.float32 if torch.backends.mps.is_available() else torch.float64
-        self.add_state("totals", torch.zeros(len(NAMES), dtype=dtype), dist_reduce_fx="sum")
-        self.add_state("counts", torch.zeros(len(NAMES), dtype=torch.int64), dist_reduce_fx="sum")
+        kwargs |= {"data_range": data_range, "clamp": clamp, "pooled": pooled, "ssim_window": ssim_window}
+        kwargs |= {"compute_with_cache": False}  # a `MetricCollection` would clear only the wrapper's
+        means = _MeanScores(scores, scale=scale, protocol=protocol, **kwargs)
+        super().__init__(means, [score.name for score in means.scores])
+        vars(self)["higher_is_better"] = means.higher_is_better
 
     def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
-        """Count a cube or a batch."""
-        scoring, names = gather_all(as_pair(preds, target, mask=mask), *self.options)
-        for name in names:
-            value, defined = scoring.by_image(name)
-            self.totals[NAMES.index(name)] += moved(
-                value.where(defined, 0).sum(), self.totals.device, self.totals.dtype
-            )
-            self.counts[NAMES.index(name)] += defined.sum().to(self.counts)
-        scoring.warn(stacklevel=3)
+        """Count a cube or a batch. On a GPU this causes no synchronisation: `compute` makes its checks."""
+        self.metric.update(preds, target, mask)
+
+    def forward(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
+        """Count a cube or a batch, and give its own scores."""
+        means = zip(self.metric.scores, self.metric(preds, target, mask).view(-1), strict=True)
+        return {score.name: detached(mean, (preds, target), score.name, score.loss) for score, mean in means}
 
     def compute(self) -> dict[str, Tensor]:
         """The mean scores so far."""
-        means = dict(zip(NAMES, (self.totals / self.counts).float(), strict=True))
-        scale, _, protocol = self.options
-        return {name: mean for name, mean in means.items() if name != "ergas" or scale or protocol.scale}
+        return dict(zip(self.labels or (), self.metric.compute().view(-1), strict=True))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> nn.Module:
-        """The sums follow a module to its device, but not to its dtype, in which they would soon stop growing."""
-        return super()._apply(lambda x: x.to(fn(torch.empty(0, device=x.device)).device), exclude_state)
+        return super()._apply(_device_only(fn), exclude_state)
+
+
+def _device_only(fn: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """The sums follow a module to its device, but not to its dtype, in which they would soon stop growing."""
+    return lambda x: x.to(fn(torch.empty(0, device=x.device)).device)

@@ -40,7 +40,7 @@ def psnr_per_band(
     pred: Mapping[str, CubeLike] | CubeLike,
     target: CubeLike,
     *,
-    data_range: float | Literal["band_max"] | None = None,
+    data_range: float | tuple[float, float] | Literal["band_max"] | None = None,
     wavelengths: ArrayLike | None = None,
     band_axis: int | None = None,
     ax: Axes | None = None,

@@ -1,6 +1,8 @@
 """Where a result is wrong."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,7 +10,6 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from hsirestore import metrics
-from hsirestore._core.layout import Array
 from hsirestore.cubes.source import CubeLike
 from hsirestore.plot._parts import axes_of, named, row_of_panels, scored
 
@@ -26,14 +27,19 @@ def error_map(
 
 
 def sam_map(
-    pred: Mapping[str, CubeLike] | CubeLike, target: CubeLike, *, band_axis: int | None = None, ax: Axes | None = None
+    pred: Mapping[str, CubeLike] | CubeLike,
+    target: CubeLike,
+    *,
+    data_range: float | tuple[float, float] | Literal["band_max"] | None = None,
+    band_axis: int | None = None,
+    ax: Axes | None = None,
 ) -> Figure:
-    """Each pixel's spectral angle. Several results, under their names, share one colour scale."""
-    return _maps(metrics.sam, "SAM (degrees)", pred, target, band_axis, ax)
+    """Each pixel's spectral angle, as `metrics.sam` has it. Several results, under their names, share one scale."""
+    return _maps(partial(metrics.sam, data_range=data_range), "SAM (degrees)", pred, target, band_axis, ax)
 
 
 def _maps(
-    metric: Callable[..., Array],
+    metric: Callable[..., Any],
     label: str,
     pred: Mapping[str, CubeLike] | CubeLike,
     target: CubeLike,

@@ -16,7 +16,7 @@ def report(
     pred: CubeLike,
     target: CubeLike,
     *,
-    data_range: float | Literal["band_max"] | None = None,
+    data_range: float | tuple[float, float] | Literal["band_max"] | None = None,
     band_axis: int | None = None,
 ) -> Figure:
     """The two cubes, their error and SAM maps, their central spectra and PSNR per band, in one figure.
@@ -33,6 +33,6 @@ def report(
     draw_pictures(top[:2], scenes, None, None)
     draw_spectra(scenes, [(second.source.shape[2] // 2, second.source.shape[3] // 2)], top[2])
     error_map(pred, target, band_axis=band_axis, ax=bottom[0])
-    sam_map(pred, target, band_axis=band_axis, ax=bottom[1])
+    sam_map(pred, target, data_range=data_range, band_axis=band_axis, ax=bottom[1])
     psnr_per_band(pred, target, data_range=data_range, band_axis=band_axis, ax=bottom[2])
     return figure

@@ -25,7 +25,7 @@ from torch import nn
 from hsirestore import degrade, denoise, estimate_noise, filled_mask, io, metrics, models, plot, tiled, upscale
 from hsirestore._core import method
 from hsirestore.degrade import resizing
-from hsirestore.metrics import _blocks
+from hsirestore.metrics import _streaming
 from hsirestore.noise import survey
 from tests.helpers import ROOT, mapped_scene, shaken
 
@@ -54,7 +54,7 @@ def _small_windows(monkeypatch):
     monkeypatch.setattr(method, "WINDOW_VALUES", 1)
     monkeypatch.setattr(resizing, "WINDOW_VALUES", 17 * 20**2)
     monkeypatch.setattr(survey, "_MOST_PATCHES", 30)
-    monkeypatch.setitem(_blocks._READ, "cpu", 1)
+    monkeypatch.setattr(_streaming, "_READ", 1)
 
 
 def striped(side=70):

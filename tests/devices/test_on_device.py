@@ -5,6 +5,7 @@ These run on CUDA and MPS where they are present, and `test_simulated.py` runs t
 
 import copy
 import os
+import sys
 from contextlib import contextmanager, nullcontext
 from functools import partial, wraps
 
@@ -17,7 +18,7 @@ from hsirestore import classical, datasets, degrade, denoise, io, losses, metric
 from hsirestore._core import method
 from hsirestore.metrics.torchmetrics import RestorationScores
 from tests.helpers import DEVICES, real_cube, shaken
-from tests.test_every_module import LOSSES, NETWORKS
+from tests.test_every_module import LOSSES, NETWORKS, PAIRED
 
 SIMULATED = bool(os.environ.get("HSIRESTORE_SIMULATE"))
 if SIMULATED:
@@ -33,18 +34,18 @@ class Device:
         self.tolerance = 1e-4 if accelerator else 1e-2  # a GPU convolves in TF32
 
     @contextmanager
-    def without_waiting(self):
-        """Fail if the host waits for the device. Real MPS cannot tell."""
+    def without_waiting(self, allowed=0):
+        """Fail if the host waits for the device more often than is allowed. Real MPS cannot tell."""
         if self.accelerator:
             self.accelerator.waits.clear()
-        elif self.kind == "cuda":
+        elif self.kind == "cuda" and not allowed:
             torch.cuda.set_sync_debug_mode("error")
         try:
             yield
         finally:
             if self.name == "cuda":
                 torch.cuda.set_sync_debug_mode("default")
-        assert not self.accelerator or self.accelerator.waits == []
+        assert not self.accelerator or self.accelerator.waits[allowed:] == [], self.accelerator.waits
 
     def assert_close(self, found, expected):
         if isinstance(expected, torch.Tensor):
@@ -102,6 +103,10 @@ def from_authors(x):
     weight = x[:2, 5:11, 5:8].reshape(2, 2, 3, 3) / 9
     state = {f"{name}.weight": weight for name in ("input", "conv1", "conv2", "output")}
     return models.from_authors("gdrrn", state, scale=2).to(x.device)(x[None, :2, 5:, 5:])
+
+
+def fused(x):
+    return x[:5].nan_to_num(), x[:5, ::2, ::2], x[5:6]
 
 
 def split(x):
@@ -172,6 +177,10 @@ CALLS = {
         for name in losses.__all__
         if name.islower()
     },
+    "ergas_loss": lambda x: losses.ergas_loss(0.9 * x + 0.1, x, VALID, scale=4),
+    "total_variation_loss": lambda x: losses.total_variation_loss(x.nan_to_num(), VALID),
+    "d_lambda": lambda x: metrics.d_lambda(*fused(x)[:2], block=8),
+    **{name: lambda x, name=name: getattr(metrics, name)(*fused(x), block=8) for name in ("d_s", "qnr", "hqnr")},
     "deform_conv2d": lambda x: models.deform_conv2d(
         x[None, :2, 5:, 5:], x[None, :18, 7:, 7:], x[:4, 5:11, 5:8].reshape(4, 2, 3, 3)
     ),
@@ -205,7 +214,7 @@ def test_no_public_name_is_left_out():
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_function_gives_the_cpus_result(device, name):
-    cube = spoilt_cube().clamp(-1, 2)
+    cube = spoilt_cube().clamp(-0.5, 2)
     expected = CALLS[name](cube)
     found = CALLS[name](cube.to(device.name))
     if name == "denoise" and not SIMULATED:  # other rounding can tip a value over a threshold
@@ -216,7 +225,7 @@ def test_a_function_gives_the_cpus_result(device, name):
 @pytest.mark.parametrize("name", NETWORKS | LOSSES)
 def test_a_block_or_loss_never_waits_for_the_device(device, name):
     build, shape = (NETWORKS | LOSSES)[name]
-    module, inputs = shaken(build()), [torch.rand(shape) for _ in range(2 if name in LOSSES else 1)]
+    module, inputs = shaken(build()), [torch.rand(shape) for _ in range(2 if name in PAIRED else 1)]
 
     def step(module, first, *rest):
         output = module(first.requires_grad_(), *rest)
@@ -229,6 +238,43 @@ def test_a_block_or_loss_never_waits_for_the_device(device, name):
         found = step(*on_device)
     for ours, expected in zip(found, step(module, *inputs), strict=True):
         device.assert_close(ours, expected)
+
+
+@pytest.mark.filterwarnings("ignore::hsirestore.metrics.ScoreWarning")
+@pytest.mark.parametrize("name", [name for name in metrics.__all__ if name.islower()])
+def test_a_score_waits_for_the_device_once(device, name):
+    target = spoilt_cube().clamp(0, 1).to(device.name)
+    cubes = (
+        fused(target)[: 2 if name == "d_lambda" else 3]
+        if name in ("d_lambda", "d_s", "qnr", "hqnr")
+        else (target + 0.1, target)
+    )
+    options = {"mask": VALID.to(device.name)} | ({"scale": 2} if name in ("ergas", "evaluate") else {})
+    options |= {"data_range": "band_max", "clamp": True} if name == "evaluate" else {}
+    options |= {"data_range": target.nan_to_num().amax()} if name == "psnr" else {}
+    needs_float64 = name in ("uiqi", "q2n", "d_lambda", "d_s", "qnr", "hqnr")
+    with nullcontext() if needs_float64 and device.kind == "mps" else device.without_waiting(allowed=1):
+        score = getattr(metrics, name)(cubes[0].requires_grad_(), *cubes[1:], **options)
+    assert not (score.psnr if name == "evaluate" else score).requires_grad
+
+
+def test_the_adaptor_never_waits_and_makes_its_checks_at_the_end(device):
+    metric, target = RestorationScores(scale=2).to(device.name), torch.rand(3, 2, 12, 12)
+    target[0] = 0
+    pred = target + torch.tensor([1e-5, 0.01, 0.01]).view(3, 1, 1, 1)
+    pred, target = pred.to(device.name), target.to(device.name)
+    with device.without_waiting():
+        metric.update(pred, target)
+    with pytest.warns(metrics.ScoreWarning, match="SAM, ERGAS, CC"):
+        assert metric.compute()["psnr"].item() == pytest.approx(40)
+    for change, message in ((-1, "below zero.*data_range"), (3, "data_range"), (torch.inf, "finite")):
+        metric.reset()
+        metric.update(pred, target + change)
+        metric.update(pred, target)
+        with pytest.raises(ValueError, match=message):
+            metric.compute()
+        with pytest.raises(ValueError, match=message):
+            metrics.psnr(pred, target + change)
 
 
 @pytest.mark.parametrize("kind", ["mosaic", "clipped", "photons", "correlated", "as it is"])
@@ -267,7 +313,7 @@ def test_tiled_moves_a_float64_array_to_the_model_and_back(device):
 @ANY_KIND
 @pytest.mark.parametrize("name", [name for name in CALLS if name.islower() and name != "save"])
 def test_a_default_device_changes_nothing(device, name):
-    cube = spoilt_cube().clamp(-1, 2)
+    cube = spoilt_cube().clamp(-0.5, 2)
     expected = CALLS[name](cube)
     with torch.device(device.name):
         found = CALLS[name](cube)
@@ -289,7 +335,7 @@ def test_a_model_on_another_device_is_named_before_any_work(device, restore, wei
 @pytest.mark.parametrize("name", ["denoise", "upscale", "evaluate", "noise_case"])
 def test_deterministic_mode(device, name, monkeypatch):
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    cube = spoilt_cube().clamp(-1, 2).to(device.name)
+    cube = spoilt_cube().clamp(-0.5, 2).to(device.name)
     torch.use_deterministic_algorithms(True)
     try:
         first, second = (CALLS[name](cube).cpu() for _ in range(2))
@@ -316,12 +362,12 @@ class TestPlantedFaults:
             test_a_function_gives_the_cpus_result(device, "gaussian_noise")
 
     def test_numpy_on_the_device(self, device, monkeypatch):
-        monkeypatch.setattr(losses, "_length", lambda x: x.norm(dim=1) + 0 * float(x.numpy().max()))
+        monkeypatch.setattr("hsirestore.losses._terms.unit", lambda x, _: x.new_full((), x.numpy().max()))
         with pytest.raises(TypeError, match="to numpy"):
             test_a_function_gives_the_cpus_result(device, "sam_loss")
 
     def test_float64_on_mps(self, device, monkeypatch):
-        monkeypatch.setattr("hsirestore.metrics._bands.widen", lambda x: x.double())
+        monkeypatch.setattr(sys.modules["hsirestore.metrics.rmse"], "widened", lambda x: x.double())
         with pytest.raises(TypeError, match="float64") if device.kind == "mps" else nullcontext():
             test_a_function_gives_the_cpus_result(device, "psnr")
 
@@ -331,9 +377,9 @@ class TestPlantedFaults:
             test_tiled_moves_a_float64_array_to_the_model_and_back(device)
 
     def test_a_loss_that_waits(self, device, monkeypatch):
-        monkeypatch.setattr(losses, "_mean", lambda values, counted: values[counted].mean())
+        monkeypatch.setattr("hsirestore.losses._terms._weighted", lambda values, _: values[values > 0].mean())
         with pytest.raises(AssertionError, match=r"aten\.index"):
-            test_a_block_or_loss_never_waits_for_the_device(device, "ResidualMSELoss")
+            test_a_block_or_loss_never_waits_for_the_device(device, "GradientLoss")
 
     def test_pooling_that_pads_by_itself(self, device, monkeypatch):
         pool = partial(torch.nn.functional.avg_pool2d, stride=1, padding=1, count_include_pad=False)

@@ -1,5 +1,4 @@
 import math
-import pickle
 import warnings
 from pathlib import Path
 
@@ -8,19 +7,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torchmetrics import MetricCollection
 
 from hsirestore import degrade, io, metrics
 from hsirestore.metrics import ScoreWarning
-from hsirestore.metrics.torchmetrics import RestorationScores
-from tests.helpers import external, psnr
+from tests.helpers import external, pair, psnr
 
 pytestmark = pytest.mark.filterwarnings("error::hsirestore.metrics.ScoreWarning")
-
-
-def pair(*shape):
-    target = torch.rand(shape)
-    return target + 0.1 * torch.rand(shape), target
 
 
 def test_sam_of_a_cube_with_itself_is_exactly_zero_despite_a_zero_pixel():
@@ -180,21 +172,6 @@ def test_bad_input_is_named(call, error, message):
         call()
 
 
-def test_the_adaptor_keeps_constant_memory_and_averages_over_images():
-    metric, small, large = RestorationScores(scale=2), pair(1, 2, 11, 11), pair(3, 2, 12, 12)
-    sizes = set()
-    for step in range(1000):
-        pred, target = large if step % 2 else small
-        metric.update(pred.clone().requires_grad_(), target)
-        sizes.add(sum(state.numel() for state in metric.metric_state.values()))
-    assert len(sizes) == 1
-    assert not any(state.requires_grad for state in metric.metric_state.values())
-    one, three = (dict(metrics.evaluate(*cubes, scale=2)) for cubes in (small, large))
-    found = {name: score.item() for name, score in pickle.loads(pickle.dumps(metric)).compute().items()}
-    assert found == pytest.approx({name: (one[name] + 3 * three[name]) / 4 for name in one}, rel=1e-5)
-    assert metric(*small)["psnr"].item() == pytest.approx(one["psnr"])
-
-
 def test_a_constant_band_may_lower_the_psnr_but_never_raise_it():
     target = torch.rand(4, 8, 8, dtype=torch.float64)
     target[2:] = 0.5
@@ -212,22 +189,3 @@ def test_emits_constant_bands_do_not_flatter_an_interpolation():
     varies = target.amax((1, 2)) > target.amin((1, 2))
     with pytest.warns(ScoreWarning, match="constant"):
         assert metrics.psnr(pred, target).item() == pytest.approx(psnr(pred[varies], target[varies]))
-
-
-def test_the_adaptor_keeps_its_digits_in_a_module_that_is_cast():
-    metric, target = RestorationScores(), torch.rand(1, 11, 11)
-    torch.nn.Sequential(metric).to(torch.bfloat16)
-    for _ in range(300):
-        metric.update(target + 0.03, target)
-    assert metric.compute()["psnr"].item() == pytest.approx(30.4576, abs=1e-3)
-
-
-def test_a_collection_takes_keywords_and_keeps_two_windows_apart():
-    windows = ("gaussian", "uniform")
-    collection = MetricCollection({window: RestorationScores(ssim_window=window) for window in windows})
-    pred, target = pair(3, 16, 16)
-    collection.update(preds=target + 1e-4, target=target)  # after which the two sums are all but equal
-    collection(preds=pred.flip(1), target=target)
-    for window in windows:
-        expected = (1 + metrics.ssim(pred.flip(1), target, window=window)) / 2
-        assert collection.compute()[f"{window}_ssim"].item() == pytest.approx(expected.item(), abs=1e-5)

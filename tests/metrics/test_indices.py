@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from skimage.metrics import structural_similarity
 
 from hsirestore import io, metrics
-from hsirestore.metrics import ScoreWarning, _blocks
-from tests.helpers import external, real_cube
+from hsirestore.metrics import ScoreWarning
+from tests.helpers import external, in_small_chunks, real_cube
 
 pytestmark = pytest.mark.filterwarnings("error::hsirestore.metrics.ScoreWarning")
 
@@ -96,8 +96,7 @@ def test_against_a_slow_twin(name, bands, height, width, masked):
 def test_in_blocks_in_a_batch_lazily_and_in_stated_units(name, monkeypatch):
     score, (pred, target) = SCORES[name][0], pair(5, 61, 50)
     expected = score(pred, target).item()
-    monkeypatch.setitem(_blocks._READ, "cpu", 1)
-    monkeypatch.setitem(_blocks._WORK, "cpu", 1)
+    in_small_chunks(monkeypatch, 1)
     batch = score(torch.stack([target, pred]), torch.stack([target, target]), reduction="image")
     assert batch.tolist() == pytest.approx([0 if name == "mrae" else 1, expected])
     lazy = (dask.array.from_array(x.numpy(), 20) for x in (pred, target))

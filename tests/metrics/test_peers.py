@@ -10,8 +10,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from torchmetrics.functional import image as peer
 
 from hsirestore import metrics
-from hsirestore.metrics import _blocks
-from tests.helpers import DEVICES, real_cube
+from tests.helpers import DEVICES, in_small_chunks, real_cube
 
 WANG = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
 
@@ -46,8 +45,7 @@ def close(expected):
 @pytest.fixture(params=["whole", "in small blocks"])
 def _blocks_of_any_size(request, monkeypatch):
     if request.param != "whole":
-        monkeypatch.setitem(_blocks._READ, "cpu", 1)
-        monkeypatch.setitem(_blocks._WORK, "cpu", 3000)
+        in_small_chunks(monkeypatch, 3000)
 
 
 @pytest.mark.usefixtures("_blocks_of_any_size")

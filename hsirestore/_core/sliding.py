@@ -1,0 +1,86 @@
+"""Weighted means over the square sliding windows of `(N, bands, H, W)`.
+
+A window's weights are the outer product of symmetric `taps`.
+"""
+
+import math
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hsirestore._core.devices import is_readable, widened
+from hsirestore._core.layout import Array
+from hsirestore._core.ordering import bands_last
+
+_SMALL = 2**21  # values times the sum of the sides; below it, a CPU takes longer to set up a convolution than to run it
+
+
+def gaussian_taps(side: int, sigma: float) -> tuple[float, ...]:
+    weights = [math.exp(-(((tap - side // 2) / sigma) ** 2) / 2) for tap in range(side)]
+    return tuple(weight / sum(weights) for weight in weights)
+
+
+def sliding_mean(x: Tensor, taps: tuple[float, ...], padding: int = 0) -> Tensor:
+    """The mean of each whole window, once `x` is padded with so many zeros."""
+    # A CPU has no fast convolution in float64, and a compiler does better with the plain sum.
+    if torch.compiler.is_compiling() or (x.is_cpu and x.dtype == torch.float64):
+        x = F.pad(x, [padding] * 4) if padding else x
+        for axis in (-2, -1):
+            length = x.shape[axis] - len(taps) + 1
+            total = x.narrow(axis, 0, length) * taps[0]
+            for shift in range(1, len(taps)):
+                total.add_(x.narrow(axis, shift, length), alpha=taps[shift])
+            x = total
+        return x
+
+    if _is_small(x):
+        with torch.autocast("cpu", enabled=False):
+            down, across = (torch.from_numpy(_banded(taps, int(size), padding)) for size in x.shape[-2:])
+            return down @ (x @ across.T)
+
+    if x.is_cpu:
+        mean, line = x, torch.tensor(taps, dtype=x.dtype, device=x.device)
+    else:  # a GPU may convolve float32 in TF32, which has too few digits, and would wait for an upload
+        mean = widened(x)
+        line = torch.stack([mean.new_full((), tap) for tap in taps])
+    kernel = line.expand(x.shape[-3], 1, 1, -1).contiguous()
+    with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
+        for _ in range(2):  # along the rows both times, which is quicker than down the columns
+            mean = F.conv2d(bands_last(mean) if x.is_cpu else mean, kernel, padding=(0, padding), groups=len(kernel)).mT
+    return mean.to(x.dtype)
+
+
+def spread(x: Tensor, taps: tuple[float, ...]) -> Tensor:
+    """The transpose of `sliding_mean`, which carries a gradient from the windows back to their pixels."""
+    if x.is_contiguous():
+        return sliding_mean(x, taps, len(taps) - 1)
+    return sliding_mean(x.mT, taps, len(taps) - 1).mT  # which undoes the turn that a convolution left in its memory
+
+
+def whole_windows(valid: Tensor, taps: tuple[float, ...]) -> Tensor:
+    """Which windows are valid all over."""
+    return sliding_mean((~valid).float(), taps) < min(taps) ** 2 / 2
+
+
+def for_sliding(x: Tensor) -> Tensor:
+    """The same values in the order in memory that `sliding_mean` would put them in."""
+    return bands_last(x) if is_readable(x) and x.dtype == torch.float32 and not _is_small(x) else x
+
+
+def _is_small(x: Tensor) -> bool:
+    """Whether two products of matrices are quicker, and allowed all their digits."""
+    if x.is_cpu and x.numel() * (x.shape[-2] + x.shape[-1]) <= _SMALL:
+        with suppress(RuntimeError):  # which means that backends have precisions of their own
+            return torch.get_float32_matmul_precision() == "highest"
+    return False
+
+
+@lru_cache
+def _banded(taps: tuple[float, ...], size: int, padding: int) -> Array:
+    """The `(windows, size)` matrix that has the taps along each row."""
+    line = np.pad(np.array(taps, np.float32), size - len(taps) + padding)
+    return np.lib.stride_tricks.sliding_window_view(line, size)[::-1].copy()

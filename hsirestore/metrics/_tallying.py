@@ -1,0 +1,66 @@
+"""Gathering a score's sums from two tensors, in chunks, so that memory stays small and the work stays in the cache."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from hsirestore._core.batches import Cubes
+from hsirestore._core.ordering import has_bands_last
+from hsirestore._core.regions import long_spans
+from hsirestore.metrics._measuring import measured
+from hsirestore.metrics._range import DataRange
+from hsirestore.metrics._score import Score, Sums, Tally
+
+_GPU_CHUNK = 2**24  # values; it needs far more than a CPU to stay busy
+_OVERLAPS = 6  # in the side of a chunk, at least, so that little is measured twice
+
+
+def tally(score: Score, cubes: Cubes, data_range: DataRange, unchecked: list[Tensor], first_axis: int = 0) -> Tally:
+    """A chunk of the target that cannot be checked without waiting for its device adds its extremes to `unchecked`."""
+    if torch.compiler.is_compiling():
+        from hsirestore.metrics._compiled import compiled_sums  # which would load the compiler
+
+        return Tally(compiled_sums(score, cubes.as_floats(), data_range), data_range, False, [])
+    pieces = round(cubes.target.numel() / (score.chunk if cubes.target.is_cpu else _GPU_CHUNK))
+    for axis in range(first_axis, 4) if pieces > 1 else ():
+        if len(spans := _spans(score, cubes.target, axis, pieces)) > 1:
+            parts = (
+                tally(score, cubes.part(axis, span), data_range.part(axis, span), unchecked, axis + 1) for span in spans
+            )
+            return joined(score, parts, axis, spans, data_range)
+    cubes = cubes.as_floats()
+    if score.bands_at_once or has_bands_last(cubes.pred) != has_bands_last(cubes.target):
+        cubes = cubes.with_bands_first()
+    sums, is_ordinary = measured(score, cubes, data_range, unchecked)
+    return Tally(sums, data_range, is_ordinary, [])
+
+
+def joined(score: Score, parts: Iterable[Tally], axis: int, spans: list[slice], data_range: DataRange) -> Tally:
+    """The tally of cubes that were cut into these spans along one of their four axes.
+
+    Each part is copied into its place and dropped: small tensors left between the large ones would pin their memory.
+    """
+    sums, is_ordinary = Sums(), True
+    for number, (span, part) in enumerate(zip(spans, parts, strict=True)):
+        is_ordinary &= part.is_ordinary
+        for name, x in part.sums.items():
+            along, place, length = max(axis - (name == "map"), 0), span, spans[-1].stop
+            if axis > 1 and name != "map":
+                x, along, place, length = x[None], 0, slice(number, number + 1), len(spans)
+            if name not in sums:
+                sums[name] = x.new_empty(*x.shape[:along], length, *x.shape[along + 1 :])
+            sums[name].narrow(along, place.start, place.stop - place.start).copy_(x)
+    maps = {"map": sums.pop("map")} if "map" in sums else {}
+    return Tally((sums if axis < 2 else score.merge(sums)) | maps, data_range, is_ordinary, [])
+
+
+def _spans(score: Score, target: Tensor, axis: int, pieces: int) -> list[slice]:
+    """About so many along one axis, or as many as the score allows."""
+    side, overlap = (score.side, score.overlap) if axis > 1 else (1, 0)
+    length, multiple = target.shape[axis], side - overlap
+    if axis == 1:  # to pick single bands out of whole spectra would be to read them all each time
+        multiple = length if has_bands_last(target) and score.bands_at_once == 1 else score.bands_at_once or length
+    step = max(math.ceil((length - overlap) / pieces) // multiple, _OVERLAPS * overlap, 1) * multiple
+    return long_spans(length, step, side, overlap)

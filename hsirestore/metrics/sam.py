@@ -1,0 +1,93 @@
+"""The spectral angle: how far the spectrum at each pixel points away from the target's, whatever its brightness."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hsirestore._core.averaging import Partial, root
+from hsirestore._core.batches import Cubes
+from hsirestore._core.devices import widened
+from hsirestore.metrics._range import DataRange
+from hsirestore.metrics._score import Measured, Score, Sums, Tally, is_moderate
+from hsirestore.metrics._scoring import scored
+from hsirestore.metrics._types import CubeLike, Mask, Range, Result, overloaded
+
+
+class Triangle(NamedTuple):
+    """A target spectrum is a part along the predicted one, plus a part across it. Lengths are `(N, 1, H, W)`."""
+
+    angle: Tensor  # in radians
+    along: Tensor
+    across: Tensor
+    residual: Tensor  # (N, bands, H, W): the part across
+    pred_power: Tensor  # ‖p‖²
+
+
+def spectral_angle(pred: Tensor, target: Tensor) -> Triangle:
+    """`arccos(⟨p, t⟩ / (‖p‖ ‖t‖))` for `(N, bands, H, W)`, as `atan2(across, along)`.
+
+    That is exact near 0 and π, where arccos loses half its digits and has no gradient. A zero prediction gives π / 2.
+    """
+    power, product = _dot(pred, pred), _dot(pred, target)
+    nonzero_power = power + (power == 0)
+    residual = torch.addcmul(target, pred, product / nonzero_power, value=-1)
+    along, across = product / nonzero_power.sqrt(), root(_dot(residual, residual))
+    is_black = (along == 0) & (across == 0)  # where atan2 would have no gradient
+    return Triangle(torch.atan2(across, along + is_black), along, across, residual, power)
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(1, keepdim=True)
+
+
+@overloaded
+def sam(
+    pred: CubeLike,
+    target: CubeLike,
+    *,
+    degrees: bool = True,
+    data_range: Range = None,
+    mask: Mask = None,
+    band_axis: int | None = None,
+    reduction: Literal["mean", "image", "pixel"] = "mean",
+) -> Result:
+    """Spectral angle: `arccos(⟨p, t⟩ / (‖p‖ ‖t‖))` across each pixel's valid bands, then the mean over pixels.
+
+    A zero target spectrum is left out, and a zero prediction counts as 90°. A `data_range` matters only if it is a
+    pair, such as `(-1, 1)`, from which both cubes are then mapped to [0, 1].
+
+    >>> sam(torch.tensor([1.0, 0.0]).view(2, 1, 1), torch.ones(2, 1, 1))
+    tensor(45.)
+    """
+    return scored([SAM(degrees, reduction == "pixel")], pred, target, reduction, mask, band_axis, data_range)[0]
+
+
+@dataclass
+class SAM(Score):
+    name, higher_is_better, loss, reductions = "sam", False, "SAMLoss", ("mean", "image", "pixel")
+    is_physical, bands_at_once, chunk = True, None, 2**19
+    degrees: bool = True
+    keeps_map: bool = False
+
+    def measure(self, cubes: Cubes, data_range: DataRange) -> Measured:
+        angle, along, across, _, pred_power = spectral_angle(cubes.pred, cubes.target)
+        target_power = along * along + across * across  # NaN for a NaN prediction, which is then never left out
+
+        def is_ordinary() -> bool:
+            powers = torch.cat([pred_power, target_power], 1)
+            return is_moderate(powers if cubes.valid is None else powers + ~cubes.valid.any(1, keepdim=True))
+
+        return self.summed(angle[:, 0], target_power[:, 0] != 0), is_ordinary
+
+    def summed(self, angle: Tensor, defined: Tensor) -> Sums:
+        """From `(N, H, W)` radians, which are 0 where they are not defined."""
+        angle = widened(angle) * (180 / math.pi if self.degrees else 1)
+        sums = {"total": angle.sum((1, 2)), "pixels": defined.sum((1, 2))}
+        return {**sums, "map": angle.where(defined, torch.nan)} if self.keeps_map else sums
+
+    def by_image(self, tally: Tally) -> Partial:
+        total, pixels = tally.sums["total"], tally.sums["pixels"]
+        return Partial(total / pixels) if tally.is_ordinary else Partial(total / pixels.clamp(min=1), pixels > 0)

@@ -1,0 +1,129 @@
+"""The structural similarity of Wang et al."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+
+from hsirestore._core.averaging import Partial
+from hsirestore._core.batches import Cubes
+from hsirestore._core.checks import check_choice
+from hsirestore._core.sliding import for_sliding, gaussian_taps, sliding_mean, whole_windows
+from hsirestore.metrics._range import DataRange
+from hsirestore.metrics._score import Tally
+from hsirestore.metrics._scoring import scored
+from hsirestore.metrics._types import ByBand, CubeLike, Mask, Range, Result, overloaded
+from hsirestore.metrics._windowed import Windowed
+
+Window: TypeAlias = Literal["gaussian", "uniform"]
+TAPS = {"gaussian": gaussian_taps(11, 1.5), "uniform": (1 / 7,) * 7}
+_C1 = 0.01**2
+_C2 = {"gaussian": 0.03**2, "uniform": 0.03**2 * 48 / 49}  # which has the effect of a sample covariance
+_MOST_POWER = 16  # in squared ranges; beyond it, float32's rounding nears C2
+
+
+class Moments(NamedTuple):
+    """Of an image in units of the range."""
+
+    mean: Tensor  # in each window
+    variance: Tensor
+    level: Tensor  # one near the values of each band
+    centred: Tensor  # the image less that level, so that E[x²] − μ² does not cancel
+    most_power: Tensor  # the largest E[x²] of that
+
+
+class Similarity(NamedTuple):
+    """With s = pred + target and d = pred − target, SSIM takes four sliding means rather than five:
+
+    SSIM = luminance · structure = (1 − 2 μd² / (μs² + μd² + 2 C1)) · (1 − 2 σd² / (σs² + σd² + 2 C2))
+    """
+
+    luminance: Tensor
+    structure: Tensor
+    luminance_divisor: Tensor
+    structure_divisor: Tensor
+    s: Moments
+    d: Moments
+
+
+def similarity(cubes: Cubes, window: str, low: float, span: float | Tensor, in_place: bool) -> Similarity:
+    """For each window of cubes whose range runs from `low` over `span`.
+
+    Work `in_place` is quicker, but autograd cannot follow it, and it overwrites the variances.
+    """
+    pred, target, valid = cubes
+    count = target[0, 0, ::8].numel() if valid is None else valid[:, :, ::8].sum((2, 3), keepdim=True).clamp(min=1)
+    pred_level, target_level = (x.detach()[:, :, ::8].sum((2, 3), keepdim=True) / count for x in (pred, target))
+
+    def over(x: Tensor) -> "Tensor | None":
+        return x if in_place else None
+
+    def moments(sign: int) -> Moments:
+        level = pred_level.add(target_level, alpha=sign)
+        centred = for_sliding((pred - level).add_(target, alpha=sign))
+        if isinstance(span, Tensor) or span != 1 or low:
+            centred, level = torch.div(centred, span, out=over(centred)), (level - low * (1 + sign)) / span
+        power, mean = sliding_mean(centred * centred, TAPS[window]), sliding_mean(centred, TAPS[window])
+        most_power = power.detach().amax()
+        # Only rounding takes a variance below 0, and this far only for values that lie well beyond the range.
+        variance = torch.addcmul(power, mean, mean, value=-1, out=over(power)).clamp_min_(-_C2[window] / 2)
+        return Moments(torch.add(mean, level, out=over(mean)), variance, level, centred, most_power)
+
+    s, d = moments(1), moments(-1)
+    one, square_d = pred.new_ones(()), d.mean * d.mean
+    luminance_divisor = torch.addcmul(square_d, s.mean, s.mean).add_(2 * _C1)
+    structure_divisor = torch.add(s.variance, d.variance, out=over(s.variance)).add_(2 * _C2[window])
+    luminance = torch.addcdiv(one, square_d, luminance_divisor, value=-2, out=over(square_d))
+    structure = torch.addcdiv(one, d.variance, structure_divisor, value=-2, out=over(d.variance))
+    return Similarity(luminance, structure, luminance_divisor, structure_divisor, s, d)
+
+
+@overloaded
+def ssim(
+    pred: CubeLike,
+    target: CubeLike,
+    *,
+    data_range: Range = None,
+    window: Window = "gaussian",
+    mask: Mask = None,
+    band_axis: int | None = None,
+    reduction: ByBand = "mean",
+) -> Result:
+    """Structural similarity, averaged over the wholly valid windows of each band, and then over bands.
+
+    `(2 μp μt + C1)(2 σpt + C2) / ((μp² + μt² + C1)(σp² + σt² + C2))`, with `C1 = (0.01 data_range)²` and
+    `C2 = (0.03 data_range)²`. From a pair such as `(-1, 1)`, both cubes are first mapped to [0, 1]. `"gaussian"` is
+    the 11×11 window of Wang et al., with σ = 1.5. `"uniform"` is scikit-image's default 7×7 with sample covariance.
+
+    >>> ssim(torch.full((1, 16, 16), 0.01), torch.full((1, 16, 16), 0.02))
+    tensor(0.8333)
+    """
+    return scored([SSIM(window, must_fit=True)], pred, target, reduction, mask, band_axis, data_range)[0]
+
+
+class SSIM(Windowed):
+    name, loss, needs_range, compiles_in_float32 = "ssim", "SSIMLoss", True, True
+    bands_at_once = 16  # which fill a CPU's vector register
+    chunk = 2**19
+    window: str
+
+    def __init__(self, window: str = "gaussian", range_factor: float = 1.0, must_fit: bool = False) -> None:
+        super().__init__(window, len(TAPS[check_choice("window", window, list(TAPS))]), must_fit)
+        self.range_factor = range_factor
+
+    def windows(self, cubes: Cubes, data_range: DataRange) -> tuple[Tensor, Tensor | None, Callable[[], bool]]:
+        span = data_range.span_for(cubes.target)
+        counted = None if cubes.valid is None else whole_windows(cubes.valid, TAPS[self.window])
+        if isinstance(span, Tensor):
+            has_range = (span > 0).expand_as(cubes.target)[..., self.overlap :, self.overlap :]
+            span, counted = span.where(span > 0, 1), has_range if counted is None else has_range & counted
+        in_place = not torch.compiler.is_compiling()
+        luminance, structure, _, _, s, d = similarity(
+            cubes, self.window, data_range.low, span * self.range_factor, in_place
+        )
+        scores = luminance.mul_(structure) if in_place else luminance * structure
+        return scores, counted, lambda: s.most_power.item() + d.most_power.item() < _MOST_POWER
+
+    def by_band(self, tally: Tally) -> Partial:
+        return self.mean_of_terms(tally, "no whole window or no range")
