@@ -13,9 +13,9 @@ from skimage.metrics import structural_similarity
 from spandrel.architectures.HAT.__arch.HAT import HAT, OCAB
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
-from torchmetrics.functional import image as peer
 
 from benchmarks.measuring import Work, heading, megabytes, row, seconds
+from benchmarks.training import SCORES, inner_ssim
 from hsirestore import degrade, metrics, models
 
 
@@ -31,30 +31,27 @@ def metric_races(device: str) -> Iterator[Race]:
     target = torch.rand(1, 128, 512, 512, device=device)
     pred = target + 0.05 * torch.randn_like(target)
 
-    def valid_ssim() -> Tensor:  # torchmetrics pads the image, so only the inside of its map is comparable
-        _, full = peer.structural_similarity_index_measure(pred, target, data_range=1.0, return_full_image=True)
-        return full[..., 5:-5, 5:-5].mean(-1).mean()
-
     def skimage_ssim() -> Tensor:
         options = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 1, "channel_axis": 0}
         return torch.tensor(structural_similarity(pred[0].cpu().numpy(), target[0].cpu().numpy(), **options))
 
     theirs = {
-        "psnr": lambda: peer.peak_signal_noise_ratio(pred, target, data_range=1.0, dim=(2, 3)),
-        "ssim": valid_ssim,
-        "sam": lambda: peer.spectral_angle_mapper(pred, target).rad2deg(),
-        "ergas": lambda: peer.error_relative_global_dimensionless_synthesis(pred, target, ratio=4),
+        name: partial(inner_ssim if name == "ssim" else other, pred, target) for name, (_, other) in SCORES.items()
     }
 
-    def evaluate() -> list[Tensor]:
-        scores = metrics.evaluate(pred, target, scale=4)
-        return [getattr(scores, name) for name in theirs]
+    def evaluate(function: Callable[..., metrics.Scores[Tensor]]) -> list[Tensor]:
+        scores = function(pred, target, scale=4)
+        return [scores.sam.deg2rad() if name == "sam" else scores[name] for name in theirs]
 
-    yield Race("`evaluate`, 128×512×512", "torchmetrics' four", evaluate, lambda: [run() for run in theirs.values()])
-    for name, run in theirs.items():
-        options = {"scale": 4} if name == "ergas" else {}
-        yield Race(f"`{name}`", "torchmetrics", partial(getattr(metrics, name), pred, target, **options), run)
+    def all_four() -> list[Tensor]:
+        return [run() for run in theirs.values()]
+
+    yield Race("`evaluate`, 128×512×512", "torchmetrics' four", partial(evaluate, metrics.evaluate), all_four)
+    for name, (ours, _) in SCORES.items():
+        yield Race(f"`{name}`", "torchmetrics", partial(ours, pred, target), theirs[name])
     yield Race("`ssim`", "scikit-image", partial(metrics.ssim, pred, target), skimage_ssim)
+    compiled = torch.compile(metrics.evaluate, fullgraph=True)
+    yield Race("`evaluate`, compiled", "torchmetrics' four", partial(evaluate, compiled), all_four)
 
 
 def attention_races(device: str) -> Iterator[Race]:

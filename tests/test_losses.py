@@ -136,6 +136,19 @@ def test_a_loss_agrees_with_the_score_of_its_name(size, masked):
         assert loss(*cubes, **options).item() == pytest.approx(score.item(), rel=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("loss", ALL)
+def test_a_teachers_output_as_the_target_and_a_trace(loss):
+    pred, target = pair(2, 3, 8, 8)
+    with torch.inference_mode():
+        taught = target.clone()
+    expected = torch.autograd.grad(loss(pred.requires_grad_(), target), pred)
+    torch.testing.assert_close(torch.autograd.grad(loss(pred, taught), pred), expected)
+    torch.testing.assert_close(
+        torch.autograd.grad(torch.jit.trace(loss, pair(2, 3, 8, 8))(pred, target), pred), expected
+    )
+
+
 def test_total_variation_is_a_mean_along_each_axis():
     x = torch.rand(2, 3, 4, 5)
     bands, rows, columns = (x.diff(dim=axis).abs().mean() for axis in (1, 2, 3))

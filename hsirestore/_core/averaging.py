@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hsirestore._core.tracing import may_need_gradient
+
 
 class Partial(NamedTuple):
     """Scores, of which only the `defined` ones enter a mean. That keeps "left out" apart from a true NaN."""
@@ -39,7 +41,7 @@ def ratio(top: Tensor, bottom: Tensor, undefined: Tensor, otherwise: float = 0) 
 
 def root(squares: Tensor) -> Tensor:
     """The square root, with a gradient of 0 at 0."""
-    if not torch.is_grad_enabled():
+    if not may_need_gradient():
         return squares.sqrt()
     is_zero = squares == 0
     return squares.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0)

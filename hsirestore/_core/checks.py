@@ -7,7 +7,7 @@ from itertools import groupby
 from numbers import Integral, Real
 from operator import itemgetter
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -71,11 +71,16 @@ def check_positive(name: str, value: object) -> float:
 def check_range(name: str, value: object) -> tuple[float, float]:
     """Return the low end and the span of `value`, which is a span from 0, or a pair of ends."""
     if not isinstance(value, (tuple, list)):
-        return 0.0, check_positive(name, value)
-    ends = [check_number(name, end, -math.inf) for end in value]
+        return 0.0, check_positive(name, _item(value))
+    ends = [check_number(name, _item(end), -math.inf) for end in value]
     if len(ends) != 2 or not -math.inf < ends[0] < ends[1]:
         raise ArgumentError("", name, f" must be (low, high) with low < high, got {value!r}")
     return ends[0], ends[1] - ends[0]
+
+
+def _item(value: Any) -> object:
+    """The number in a scalar tensor, such as `target.max()`."""
+    return value.item() if not isinstance(value, (int, float)) and getattr(value, "ndim", None) == 0 else value
 
 
 def check_choice(name: str, value: object, choices: Sequence[T]) -> T:

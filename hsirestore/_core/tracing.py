@@ -25,3 +25,8 @@ def one_fx_node(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
 
 def is_traced() -> bool:
     return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
+def may_need_gradient() -> bool:
+    """A trace may be run with gradients, however it was made."""
+    return torch.is_grad_enabled() or is_traced()

@@ -57,10 +57,18 @@ def _reconciled(pred: Source, target: Source) -> Pair:
     if good is not None and not len(good):
         raise ValueError("every band is marked as bad in pred or in target, so there is nothing to score")
 
-    old, new = physical_units(ours), physical_units(theirs)
+    change, units = change_of_units(pred, target, physical_units(theirs), ALL if good is None else good)
+    return Pair(replace(pred, rescale=change, bad_bands=None), replace(target, bad_bands=None), good, units)
+
+
+def change_of_units(
+    source: Source, other: Source, new: Array | None, bands: Array | slice = ALL
+) -> tuple[Array | None, Array | None]:
+    """The gain and shift that bring `source` to the units of `other`, which states `new`; and the units of both."""
+    old = physical_units(source.describe())
     change = conversion(old, new)
     if change is not None and (old is None or new is None):
-        sizes = (typical_size(source.glimpse()[ALL if good is None else good]) for source in (pred, target))
+        sizes = (typical_size(each.glimpse()[bands]) for each in (source, other))
         if not is_plainly_needed(change, *sizes):
-            change, new = None, old if new is None else new  # both hold the stored units that one of them states
-    return Pair(replace(pred, rescale=change, bad_bands=None), replace(target, bad_bands=None), good, new)
+            return None, old if new is None else new  # both hold the stored units that one of them states
+    return change, new

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from hsirestore._core.batches import Cubes
 from hsirestore._core.regions import ALL, spans
-from hsirestore._core.tracing import is_traced
+from hsirestore._core.tracing import is_traced, may_need_gradient
 
 _CPU_CHUNK = 2**18  # values
 # A value, and what adds its gradient with respect to `pred` to a tensor.
@@ -39,7 +39,7 @@ def summed(terms: Sequence[Term], cubes: Cubes) -> Tensor:
 
 def _total(terms: Sequence[Term], cubes: Cubes, gradient: Tensor | None = None) -> Tensor:
     weights, totals = [term.weights(cubes) for term in terms], []
-    for index in _parts(cubes.pred, terms[0].bands_at_once):
+    for index in _parts(cubes.pred, max(term.bands_at_once or cubes.pred.shape[1] for term in terms)):
         part = Cubes(cubes.pred[index], cubes.target[index], None if cubes.valid is None else cubes.valid[index])
         own_gradient = None if gradient is None else gradient[index].zero_()
         part = part if gradient is None else part.with_bands_first()
@@ -52,13 +52,13 @@ def _total(terms: Sequence[Term], cubes: Cubes, gradient: Tensor | None = None) 
     return torch.stack(totals).sum()
 
 
-def _parts(x: Tensor, bands_at_once: int | None) -> list[tuple[slice, slice]]:
+def _parts(x: Tensor, bands_at_once: int) -> list[tuple[slice, slice]]:
     """The images and bands of each. Autograd would make a whole cube for the gradient of each, so it gets one part."""
-    if not x.is_cpu or torch.is_grad_enabled() or torch.compiler.is_compiling() or is_traced():
+    if not x.is_cpu or may_need_gradient() or torch.compiler.is_compiling():
         return [(ALL, ALL)]
     images, bands, height, width = x.shape
-    fitting, multiple = _CPU_CHUNK // (height * width), bands_at_once or bands
-    step = bands if fitting >= bands else max(fitting // multiple, 1) * multiple
+    fitting = _CPU_CHUNK // (height * width)
+    step = bands if fitting >= bands else max(fitting // bands_at_once, 1) * bands_at_once
     return list(product(spans(images, max(fitting // bands, 1)), spans(bands, step)))
 
 

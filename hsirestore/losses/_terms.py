@@ -9,6 +9,7 @@ from torch import Tensor
 from hsirestore._core.batches import Cubes
 from hsirestore._core.ordering import bands_first
 from hsirestore._core.sliding import spread, whole_windows
+from hsirestore._core.tracing import may_need_gradient
 from hsirestore.losses._summing import Term, Total
 from hsirestore.metrics.sam import spectral_angle
 from hsirestore.metrics.ssim import SSIM, TAPS, similarity
@@ -101,7 +102,13 @@ def dissimilarity(score: SSIM, low: float, span: float) -> Term:
         )
 
         def add_gradient(gradient: Tensor) -> None:
-            """By the chain rule through each window's means and variances, and then back to its pixels."""
+            """With L and S for luminance and structure, and DL and DS for their divisors, each window has
+
+                ∂(LS)/∂μs + ∂(LS)/∂μd = 2 S ((1 − L) μs − (1 + L) μd) / DL
+                ∂(LS)/∂σs² = L (1 − S) / DS        ∂(LS)/∂σd² = −L (1 + S) / DS
+
+            and a pixel x of weight w in it moves μ by w, and σ² by 2 w (x − μ). A map is overwritten at its last use.
+            """
             factor = weight * (2 / span)
             by_means = (s.mean - d.mean).addcmul_(s.mean, luminance, value=-1).addcmul_(d.mean, luminance, value=-1)
             by_means.mul_(structure).mul_(factor).div_(luminance_divisor)
@@ -137,7 +144,7 @@ def unit(x: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 def damped(x: Tensor, size: Tensor, faintest: float) -> Tensor:
     """`x`, in a term whose gradient grows as 1 / `size`. Below the `faintest` size, that growth stops."""
-    if not torch.is_grad_enabled():
+    if not may_need_gradient():
         return x
     return x.detach() + (x - x.detach()) * (size / faintest).clamp(max=1)
 

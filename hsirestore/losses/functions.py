@@ -141,7 +141,9 @@ def _masked(pred: Tensor, target: Tensor, mask: Tensor | None) -> Cubes:
 
 def _may_read(cubes: Cubes) -> bool:
     """Whether to look for a quicker way. Under `vmap` there is no one value to read, and the attempt raises."""
-    return cubes.valid is None and is_readable(cubes.target) and not is_traced()
+    if cubes.valid is not None or not is_readable(cubes.target) or is_traced():
+        return False
+    return not (torch.is_grad_enabled() and cubes.target.is_inference())  # autograd can keep only a masked copy of that
 
 
 def _faintest(pred: Tensor) -> float:

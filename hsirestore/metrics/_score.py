@@ -12,7 +12,7 @@ from hsirestore._core.batches import Cubes
 from hsirestore._core.checks import as_runs
 from hsirestore.metrics._range import DataRange
 
-Sums: TypeAlias = dict[str, Tensor]  # each (N, bands), or (N,); a "map" is (N, H, W)
+Sums: TypeAlias = dict[str, Tensor]  # each (N, bands), or (N,); or one "map", which is (N, H, W)
 # With the sums comes a test of whether the cubes were ordinary: nothing undefined, and nothing too much for float32.
 Measured: TypeAlias = tuple[Sums, Callable[[], bool]]
 
@@ -105,7 +105,9 @@ class Score(ABC):
         left_out = undefined & ~is_broken & measured
         verb = "counts, as the protocol does," if self.counts_every_band else "leaves out"
         tally.notes.append(Note(f"{self.name.upper()} {verb} {{}} ({why})", "band", left_out.any(0)))
-        return Partial(value.masked_fill(is_broken, torch.nan), measured & (~left_out | self.counts_every_band))
+        return Partial(
+            value.masked_fill(is_broken, torch.nan), measured if self.counts_every_band else measured & ~left_out
+        )
 
     def mean_of_terms(self, tally: Tally, why: str) -> Partial:
         """For a score whose sums are a "total" of so many "terms" in each band."""

@@ -11,19 +11,20 @@ import torch
 from torch import Tensor
 
 from hsirestore._core.batches import Cubes
+from hsirestore._core.checks import ArgumentError
 from hsirestore._core.layout import Shape, without_channel_axis
 from hsirestore._core.method import Pass, Window
 from hsirestore._core.regions import ALL, Region, long_spans, spans
 from hsirestore.cubes.guides import as_guide
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.lazy import in_memory
-from hsirestore.cubes.pairs import as_pair
-from hsirestore.cubes.units import conversion, physical_units
+from hsirestore.cubes.pairs import as_pair, change_of_units
+from hsirestore.cubes.units import physical_units
 from hsirestore.metrics._fusion import Fusion, as_fusion
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Score, Tally
 from hsirestore.metrics._scoring import range_for, report
-from hsirestore.metrics._tallying import joined, tally
+from hsirestore.metrics._tallying import merged, side_by_side, tally
 from hsirestore.metrics._types import Mask, Range
 from hsirestore.runner import gather
 
@@ -50,13 +51,15 @@ def streamed(
     groups = spans(count, max(_READ // (bands * height * width), 1))
     good = None if pair.good_bands is None else pair.good_bands.tolist()
     units = None if pair.units is None or isinstance(data_range, tuple | list) else torch.from_numpy(pair.units)
+    if clamp and units is not None and units[1].any():
+        raise ArgumentError("target states an offset, so to clamp, pass its two ends in stored units as ", "data_range")
     if units is not None and not units[1].any() and (units[0] == units[0, 0]).all():
         units = None
 
     def gather_each(chosen: Sequence[Score], known: DataRange) -> list[Tally]:
         ranges = [known._replace(units=units).part(0, images) for images in groups]
         totals = gather(_Tallying(chosen, good, bands), ranges, [pair.pred, pair.target], groups, progress)
-        return [joined(score, parts, 0, groups, known) for score, *parts in zip(chosen, *totals, strict=True)]
+        return [side_by_side(parts, 0, groups, known) for parts in zip(*totals, strict=True)]
 
     like = torch.empty(count, bands, 0, dtype=torch.float32 if pair.target.is_float else torch.int32, device="cpu")
     known = range_for(scores, data_range, clamp, like, lambda first: gather_each([first], DataRange())[0])
@@ -103,9 +106,7 @@ class _Tallying(Pass):
 
     def merge(self, earlier: _Part, later: _Part) -> _Part:
         both = zip(self.scores, earlier.tallies, later.tallies, strict=True)
-        return _Part(
-            [joined(score, parts, 2, [ALL, ALL], DataRange()) for score, *parts in both], earlier.maps + later.maps
-        )
+        return _Part([merged(score, parts, DataRange()) for score, *parts in both], earlier.maps + later.maps)
 
     def conclude(self, known: DataRange, total: _Part) -> list[Tally]:
         """The map is put together, and bad bands get their places back, with a count of 0."""
@@ -129,7 +130,7 @@ class _Tallying(Pass):
 
 
 def read_fusion(cubes: Sequence[Any], mask: Mask, band_axis: int | None) -> tuple[Fusion, bool]:
-    """`pred`, `coarse` and any `guide`, whole and without bad bands; and whether they are a batch."""
+    """`pred`, `coarse` and any `guide`, whole and in the units of `pred`; and whether they are a batch."""
     if any(isinstance(cube, Tensor) for cube in cubes):
         kinds = ", ".join(type(cube).__name__ for cube in cubes)
         raise TypeError(f"the cubes must all be tensors or all be arrays, got {kinds}")
@@ -137,15 +138,20 @@ def read_fusion(cubes: Sequence[Any], mask: Mask, band_axis: int | None) -> tupl
     fine = as_source(pred, "pred", own_axis, without_channel_axis("mask", mask, None)[0])
     coarse, own_axis = without_channel_axis("coarse", cubes[1], band_axis)
     small = as_source(coarse, "coarse", own_axis)
-    guide = None
+    units, guide = physical_units(fine.describe()), None
     if len(cubes) > 2:
-        source, placement = as_guide(cubes[2], small, band_axis, math.inf)
+        guide, own_axis = without_channel_axis("guide", cubes[2], band_axis)
+        if fine.batched and getattr(guide, "ndim", None) == 3:
+            guide, own_axis = guide[:, None], 1
+        source, placement = as_guide(guide, small, own_axis, math.inf)
+        usual = None if units is None else units.mean(1, keepdims=True).repeat(source.shape[1], 1)
+        source = replace(source, rescale=change_of_units(source, fine, usual)[0])
         whole = Region(*(slice(0, size * placement.scale) for size in small.shape[2:]))
         guide = torch.stack([placement.laid_out(x, whole) for x in source.read(ALL, placement.in_guide(whole))])
+    if small.shape[1] == fine.shape[1]:  # or else `as_fusion` refuses them
+        small = replace(small, rescale=change_of_units(small, fine, units)[0])
 
-    old, new = (physical_units(source.describe()) for source in (fine, small))
-    rescale = None if old is None or new is None or old.shape != new.shape else conversion(old, new)
-    fusion = as_fusion(replace(fine, mask=None, rescale=rescale).read(), small.read(), guide, fine.mask, None)
+    fusion = as_fusion(replace(fine, mask=None).read(), small.read(), guide, fine.mask, None)
     marks = [in_memory(source.bad_bands) for source in (fine, small) if source.bad_bands is not None]
     bad = torch.tensor(np.any(marks, 0), device="cpu").view(-1, 1, 1)
     return replace(fusion, coarse=fusion.coarse.masked_fill(bad, torch.nan)), fine.batched

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -29,7 +30,9 @@ def tally(score: Score, cubes: Cubes, data_range: DataRange, unchecked: list[Ten
             parts = (
                 tally(score, cubes.part(axis, span), data_range.part(axis, span), unchecked, axis + 1) for span in spans
             )
-            return joined(score, parts, axis, spans, data_range)
+            if axis < 2 or score.keeps_map:
+                return side_by_side(parts, axis, spans, data_range)
+            return merged(score, parts, data_range)
     cubes = cubes.as_floats()
     if score.bands_at_once or has_bands_last(cubes.pred) != has_bands_last(cubes.target):
         cubes = cubes.with_bands_first()
@@ -37,23 +40,29 @@ def tally(score: Score, cubes: Cubes, data_range: DataRange, unchecked: list[Ten
     return Tally(sums, data_range, is_ordinary, [])
 
 
-def joined(score: Score, parts: Iterable[Tally], axis: int, spans: list[slice], data_range: DataRange) -> Tally:
-    """The tally of cubes that were cut into these spans along one of their four axes.
+def side_by_side(parts: Iterable[Tally], axis: int, spans: list[slice], data_range: DataRange) -> Tally:
+    """The tally of these spans of images or bands; or of rows or columns, if its sums are maps.
 
     Each part is copied into its place and dropped: small tensors left between the large ones would pin their memory.
     """
-    sums, is_ordinary = Sums(), True
-    for number, (span, part) in enumerate(zip(spans, parts, strict=True)):
+    sums, is_ordinary, axis = Sums(), True, axis if axis < 2 else axis - 1
+    for span, part in zip(spans, parts, strict=True):
         is_ordinary &= part.is_ordinary
         for name, x in part.sums.items():
-            along, place, length = max(axis - (name == "map"), 0), span, spans[-1].stop
-            if axis > 1 and name != "map":
-                x, along, place, length = x[None], 0, slice(number, number + 1), len(spans)
             if name not in sums:
-                sums[name] = x.new_empty(*x.shape[:along], length, *x.shape[along + 1 :])
-            sums[name].narrow(along, place.start, place.stop - place.start).copy_(x)
-    maps = {"map": sums.pop("map")} if "map" in sums else {}
-    return Tally((sums if axis < 2 else score.merge(sums)) | maps, data_range, is_ordinary, [])
+                sums[name] = x.new_empty(*x.shape[:axis], spans[-1].stop, *x.shape[axis + 1 :])
+            sums[name].narrow(axis, span.start, span.stop - span.start).copy_(x)
+    return Tally(sums, data_range, is_ordinary, [])
+
+
+def merged(score: Score, parts: Iterable[Tally], data_range: DataRange) -> Tally:
+    """The tally of the same bands over several regions."""
+
+    def both(first: Tally, second: Tally) -> Tally:
+        sums = score.merge({name: torch.stack([x, second.sums[name]]) for name, x in first.sums.items()})
+        return Tally(sums, data_range, first.is_ordinary and second.is_ordinary, [])
+
+    return reduce(both, parts)
 
 
 def _spans(score: Score, target: Tensor, axis: int, pieces: int) -> list[slice]:

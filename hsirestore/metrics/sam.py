@@ -85,8 +85,9 @@ class SAM(Score):
     def summed(self, angle: Tensor, defined: Tensor) -> Sums:
         """From `(N, H, W)` radians, which are 0 where they are not defined."""
         angle = widened(angle) * (180 / math.pi if self.degrees else 1)
-        sums = {"total": angle.sum((1, 2)), "pixels": defined.sum((1, 2))}
-        return {**sums, "map": angle.where(defined, torch.nan)} if self.keeps_map else sums
+        if self.keeps_map:
+            return {"map": angle.where(defined, torch.nan)}
+        return {"total": angle.sum((1, 2)), "pixels": defined.sum((1, 2))}
 
     def by_image(self, tally: Tally) -> Partial:
         total, pixels = tally.sums["total"], tally.sums["pixels"]

@@ -3,6 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -29,7 +30,7 @@ _LEAST_DECIBELS, _BINS_A_DECIBEL, _BINS = -40, 10, 2400
 
 
 class _MeanScores(Metric):
-    """Some scores as one vector."""
+    """The running sums behind both metrics."""
 
     is_differentiable = False
     full_state_update = False
@@ -55,7 +56,6 @@ class _MeanScores(Metric):
         scores = scores_named(names, scale, ssim_window, pooled, protocol)
         self.scores, self.data_range, self.clamp = scores, data_range, clamp
         options = repr(([score.name for score in scores], scale, data_range, clamp, pooled, ssim_window, protocol))
-        self.num_classes = len(scores)  # from which a `MetricTracker` learns how many values there are
         directions = {score.higher_is_better for score in scores}
         vars(self)["higher_is_better"] = directions.pop() if len(directions) == 1 else None  # `Metric` has no setter
         # A `MetricCollection` merges metrics whose states are equal after one update, and some releases look no
@@ -91,22 +91,32 @@ class _MeanScores(Metric):
         if is_readable(target):
             report([note for tally in tallies for note in tally.notes], [], DataRange(), stacklevel=5)
 
-    def compute(self) -> Tensor:
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Count a cube or a batch, and give its own scores, which have no gradient even in a compiled step."""
+        return (torch.compiler.disable(self._marked) if torch.compiler.is_compiling() else self._marked)(
+            *args, **kwargs
+        )
+
+    def _marked(self, *args: Any, **kwargs: Any) -> Any:
+        found, cubes = super().forward(*args, **kwargs), [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
+        if isinstance(found, Tensor):
+            return detached(found, cubes, self.scores[0].name, self.scores[0].loss)
+        return found | {x.name: detached(found[x.name], cubes, x.name, x.loss) for x in self.scores if x.name in found}
+
+    def _means(self) -> dict[str, Tensor]:
         below, above, *warned = torch.cat([self.reach, self.warned]).tolist()
         is_assumed = self.data_range is None and (self.clamp or any(score.needs_range for score in self.scores))
         DataRange(is_assumed=is_assumed).check(-below, above)
-        if names := [score.name.upper() for score, count in zip(self.scores, warned, strict=True) if count]:
-            message = (
-                f"parts of some images were left out of {', '.join(names)}, or had no error; `evaluate` names them"
-            )
+        if names := ", ".join(score.name.upper() for score, count in zip(self.scores, warned, strict=True) if count):
+            message = f"parts of some images were left out of {names}, or had no error; `evaluate` names them"
             warnings.warn(message, ScoreWarning, stacklevel=4)
-        means = list(self.totals / self.counts)
-        for number, score in enumerate(self.scores):
-            if score.name == "psnr":
-                lowers = ~(self.constant[0] / self.constant[1] >= means[number])
-                total, count = self.constant.where(lowers, 0).sum(1)
-                means[number] = (self.totals[number] + total) / (self.counts[number] + count)
-        return torch.stack(means).float()
+        means = {}
+        for score, total, count in zip(self.scores, self.totals, self.counts, strict=True):
+            if score.name == "psnr":  # if no image varies, their mean is NaN, and no constant one lies above it
+                flatters = self.constant[0] / self.constant[1] >= total / count
+                total, count = torch.stack([total, count]) + self.constant.masked_fill(flatters, 0).sum(1)
+            means[score.name] = (total / count).float()
+        return means
 
     def _set_aside(self, decibels: Tensor, chosen: Tensor) -> None:
         decibels = decibels.where(chosen, 0)
@@ -117,7 +127,8 @@ class _MeanScores(Metric):
         return moved(x, self.totals.device, self.totals.dtype)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> nn.Module:
-        return super()._apply(_device_only(fn), exclude_state)
+        """The sums follow a module to its device, but not to its dtype, in which they would soon stop growing."""
+        return super()._apply(lambda x: x.to(fn(torch.empty(0, device=x.device)).device), exclude_state)
 
 
 class RestorationScore(_MeanScores):
@@ -132,16 +143,13 @@ class RestorationScore(_MeanScores):
     def __init__(self, name: str, **options: Any) -> None:
         super().__init__([name], **options)
 
-    def forward(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Count a cube or a batch, and give its own score."""
-        return detached(super().forward(preds, target, mask), (preds, target), self.scores[0].name, self.scores[0].loss)
-
     def compute(self) -> Tensor:
         """The mean score so far."""
-        return super().compute()[0]
+        return self._means()[self.scores[0].name]
 
 
-class RestorationScores(ClasswiseWrapper):  # the one kind of metric whose dict a `MetricTracker` can rank
+@ClasswiseWrapper.register  # the one kind of metric whose dict a `MetricTracker` can rank
+class RestorationScores(_MeanScores):
     """The mean of each score over all images seen, on all ranks, in constant memory.
 
     The options are those of `evaluate`; others go to `torchmetrics.Metric`. `compute` gives a dict that suits
@@ -153,9 +161,6 @@ class RestorationScores(ClasswiseWrapper):  # the one kind of metric whose dict 
     >>> round(metric.compute()["psnr"].item(), 3)
     20.0
     """
-
-    is_differentiable = False
-    metric: _MeanScores
 
     def __init__(
         self,
@@ -170,28 +175,13 @@ class RestorationScores(ClasswiseWrapper):  # the one kind of metric whose dict 
         **kwargs: Any,
     ) -> None:
         kwargs |= {"data_range": data_range, "clamp": clamp, "pooled": pooled, "ssim_window": ssim_window}
-        kwargs |= {"compute_with_cache": False}  # a `MetricCollection` would clear only the wrapper's
-        means = _MeanScores(scores, scale=scale, protocol=protocol, **kwargs)
-        super().__init__(means, [score.name for score in means.scores])
-        vars(self)["higher_is_better"] = means.higher_is_better
+        super().__init__(scores, scale=scale, protocol=protocol, **kwargs)
 
-    def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
-        """Count a cube or a batch. On a GPU this causes no synchronisation: `compute` makes its checks."""
-        self.metric.update(preds, target, mask)
-
-    def forward(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
-        """Count a cube or a batch, and give its own scores."""
-        means = zip(self.metric.scores, self.metric(preds, target, mask).view(-1), strict=True)
-        return {score.name: detached(mean, (preds, target), score.name, score.loss) for score, mean in means}
+    @property
+    def metric(self) -> SimpleNamespace:
+        """From where a `MetricTracker` learns how many values there are."""
+        return SimpleNamespace(num_classes=len(self.scores))
 
     def compute(self) -> dict[str, Tensor]:
         """The mean scores so far."""
-        return dict(zip(self.labels or (), self.metric.compute().view(-1), strict=True))
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> nn.Module:
-        return super()._apply(_device_only(fn), exclude_state)
-
-
-def _device_only(fn: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """The sums follow a module to its device, but not to its dtype, in which they would soon stop growing."""
-    return lambda x: x.to(fn(torch.empty(0, device=x.device)).device)
+        return self._means()

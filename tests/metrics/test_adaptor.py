@@ -86,6 +86,16 @@ def test_on_a_cpu_it_warns_and_refuses_at_once():
         RestorationScores().update(pred, target - 1)
 
 
+def test_it_can_be_subclassed_as_any_metric():
+    class Clipped(RestorationScores):
+        def update(self, preds, target):
+            super().update(preds.clamp(max=0.5), target)
+
+    (pred, target), metric = pair(3, 12, 12), Clipped()
+    assert not metric.update_called
+    assert metric(pred, target)["psnr"].item() == pytest.approx(metrics.psnr(pred.clamp(max=0.5), target).item())
+
+
 def test_higher_is_better_is_set_where_the_scores_agree():
     groups = [None, "psnr", ("psnr", "ssim", "cc", "uiqi", "q2n"), ("sam", "ergas", "rmse", "mrae"), ("sam", "cc")]
     directions = [RestorationScores(scale=1, scores=scores).higher_is_better for scores in groups]

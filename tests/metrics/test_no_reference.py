@@ -86,6 +86,7 @@ class TestConventions:
         batch = torch.stack([pred, pred.flip(1)])[:, None], torch.stack([coarse] * 2), torch.cat([guide] * 2)
         assert score(*batch, reduction="image").tolist() == pytest.approx([expected, flipped])
         assert score(*batch).item() == pytest.approx((expected + flipped) / 2)
+        assert score(*(x.numpy() for x in batch), band_axis=-3) == pytest.approx((expected + flipped) / 2)
         arrays = (x.movedim(0, -1).numpy() for x in (pred, coarse))
         assert score(*arrays, guide[0].numpy(), band_axis=-1) == pytest.approx(expected)
         wild, bad = [np.vstack([x, np.full_like(x[:1], np.nan)]) for x in (pred, coarse)], np.arange(6) == 5
@@ -93,7 +94,10 @@ class TestConventions:
             io.Scene(wild[0] * 10, scale_factor=0.1),
             io.Scene(np.nan_to_num(wild[1]), scale_factor=1, bad_bands=bad),
         )
-        assert score(*scenes, io.Scene(guide.numpy())) == pytest.approx(expected)
+        assert score(*scenes, io.Scene(guide.numpy() * 2, scale_factor=0.5)) == pytest.approx(expected)
+        stored = io.Scene(coarse.numpy() * 1e4, scale_factor=1e-4)
+        with pytest.warns(UserWarning, match="only one cube states"):
+            assert score(io.Scene(pred.numpy()), stored, io.Scene(guide.numpy())) == pytest.approx(expected)
 
     def test_what_lies_under_a_mask_does_not_matter(self, score):
         pred, coarse, guide = fusion()

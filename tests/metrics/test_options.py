@@ -48,6 +48,12 @@ def test_a_pair_maps_both_cubes_to_the_unit_range(ends, masked, as_arrays):
         assert float(getattr(metrics, name)(*cubes, **options, **scale)) == pytest.approx(expected[name])
 
 
+def test_a_pair_may_hold_tensors():
+    pred, target = pair(3, 12, 12)
+    expected = metrics.psnr(pred, target, data_range=target.max() - target.min())
+    torch.testing.assert_close(metrics.psnr(pred, target, data_range=target.aminmax()), expected)
+
+
 def test_a_pair_overrides_the_units_of_a_scene():
     pred, target = (x.double() for x in pair(3, 12, 12))
     scenes = (io.Scene((2 * x - 1).numpy(), scale_factor=[1, 2, 3], offset=5) for x in (pred, target))
@@ -69,6 +75,10 @@ def test_clamping_needs_the_range_and_hides_no_nan():
     pred, target = pair(3, 12, 12)
     with pytest.raises(ValueError, match="data_range"):
         metrics.evaluate(255 * pred, 255 * target, scores="sam", clamp=True)
+    scene = io.Scene(1000 + 10000 * target.numpy(), scale_factor=1e-4, offset=-0.1)
+    with pytest.raises(ValueError, match=r"offset.*two ends"):
+        metrics.evaluate(scene, scene, data_range=10000, clamp=True)
+    assert metrics.evaluate(scene, scene, scores="rmse", data_range=(1000, 11000), clamp=True).rmse == 0
     pred[0, 0, 0] = torch.nan
     assert all(map(math.isnan, every(pred, target, clamp=True).values()))
 

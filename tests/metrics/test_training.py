@@ -23,6 +23,16 @@ SCORES = {name: getattr(metrics, name) for name in NAMES} | {
 }
 
 
+def assigned(score):
+    by_image = torch.zeros(2)
+    by_image[1] = score
+    return by_image
+
+
+class Image(torch.Tensor):
+    pass
+
+
 @pytest.fixture
 def step():
     pred, target = pair(2, 3, 12, 12)
@@ -39,6 +49,7 @@ def step():
         lambda l1, score: torch.add(input=l1, other=score),
         lambda l1, score: l1 + torch.stack([score, score]).max(0).values,
         lambda l1, score: l1 + score.view(1, 1).mT,
+        lambda l1, score: l1 + assigned(score).mean(),
         lambda _, score: (1 - score).backward(),
         lambda _, score: score.requires_grad_(),
         lambda _, score: setattr(score, "requires_grad", True),
@@ -47,7 +58,8 @@ def step():
 def test_a_score_in_a_loss_names_the_loss_to_use(step, use):
     pred, target, l1 = step
     scores = metrics.ssim(pred, target), metrics.ssim(target, pred.clamp(max=1)), metrics.evaluate(pred, target).ssim
-    for score in (*scores, RestorationScores()(pred, target)["ssim"]):
+    scores += metrics.ssim(pred.as_subclass(Image), target), RestorationScores()(pred, target)["ssim"]
+    for score in scores:
         with pytest.raises(RuntimeError, match=r"metrics\.ssim has no gradient.*losses\.SSIMLoss"):
             use(l1.clone(), score)
 
@@ -68,7 +80,8 @@ def test_logging_works_and_keeps_no_cube_alive():
     total += score
     total = total + score
     references = [weakref.ref(x) for x in (leaf, pred, target)]
-    assert (pred * score.detach()).requires_grad
+    assert all((pred * x).requires_grad for x in (score.detach(), torch.detach(score), score.data))
+    assert type(target.to(score)) is torch.Tensor
     assert score > pred.mean()
     del leaf, pred, target
     gc.collect()
@@ -87,7 +100,15 @@ def test_without_gradients_a_score_is_a_plain_tensor(step):
 
 def compiled(function, **options):
     torch.compiler.reset()
-    return torch.compile(function, fullgraph=True, **{"backend": "aot_eager"} | options)
+    return torch.compile(function, **{"fullgraph": True, "backend": "aot_eager"} | options)
+
+
+def test_a_marked_score_in_a_compiled_step(step):
+    pred, target, l1 = step
+    score, metric = metrics.ssim(pred, target), RestorationScores(scores="ssim")
+    assert compiled(lambda x: 2 * x, backend="eager", fullgraph=False)(score).item() == 2 * score.item()
+    with pytest.raises(RuntimeError, match="SSIMLoss"):
+        compiled(lambda x: l1 + metric(x, target)["ssim"], fullgraph=False)(pred)
 
 
 def awkward(*shape):
@@ -129,7 +150,7 @@ def test_compiled_evaluate(options, large, monkeypatch):
 @pytest.mark.parametrize("large", [False, True])
 def test_compiled_scores_take_other_sizes_and_extreme_values(large, monkeypatch):
     monkeypatch.setattr(_compiled, "_LARGE", 1 if large else 2**22)
-    evaluate = compiled(metrics.evaluate)
+    evaluate = compiled(metrics.evaluate, backend="eager")
     for shape, size in (((2, 3, 14, 15), 1e-30), ((3, 4, 16, 13), 1e30)):
         pred, target = (x * size for x in pair(*shape))
         options = {"data_range": size, "scale": shape[0], "scores": ("psnr", "ssim", "sam", "ergas")}
