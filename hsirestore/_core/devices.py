@@ -42,6 +42,14 @@ def is_readable(x: Tensor) -> bool:
     return x.is_cpu and not torch.compiler.is_compiling()
 
 
+def keep_freed_memory() -> None:
+    """Before a loop over chunks, make and drop one large tensor, which is never touched.
+
+    glibc keeps at most twice the largest block freed so far, and would fetch the rest afresh for every chunk.
+    """
+    torch.empty(2**24, dtype=torch.uint8, device=CPU)
+
+
 def moved(x: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
     """`x.to(device, dtype)` in two steps, with the conversion on the CPU's side.
 

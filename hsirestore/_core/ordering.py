@@ -10,9 +10,17 @@ def has_bands_last(x: Tensor) -> bool:
 
 def bands_last(x: Tensor) -> Tensor:
     """With each spectrum in one piece, which suits convolutions."""
+    if x.stride(3) != 1:
+        return x.movedim(1, -1).contiguous().movedim(-1, 1)
     images, bands, height, width = x.shape
-    pixels = _transposed(x, bands).view(images, height, width, bands) if x.is_contiguous() else x.movedim(1, -1)
-    return pixels.contiguous().movedim(-1, 1)
+    lines = x.transpose(1, 2).reshape(images * height, -1)  # one at a time, so that each thread keeps to its own
+    return _transposed(lines.contiguous(), bands).view(images, height, width, bands).movedim(-1, 1)
+
+
+def empty_by_line(like: Tensor) -> Tensor:
+    """With the bands of each row in one piece, from which `bands_last` takes a single pass."""
+    images, bands, height, width = like.shape
+    return like.new_empty(images, height, bands, width).transpose(1, 2)
 
 
 def bands_first(x: Tensor) -> Tensor:
@@ -23,5 +31,5 @@ def bands_first(x: Tensor) -> Tensor:
 
 
 def _transposed(x: Tensor, rows: int) -> Tensor:
-    """Each image as a matrix. Shuffling the channels of one pixel is torch's only vectorised transposition."""
+    """Each of `x` as a matrix. Shuffling the channels of one pixel is torch's only vectorised transposition."""
     return F.channel_shuffle(x.view(len(x), 1, 1, -1).permute(0, 3, 1, 2), rows)

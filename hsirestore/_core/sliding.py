@@ -43,22 +43,22 @@ def sliding_mean(x: Tensor, taps: tuple[float, ...], padding: int = 0) -> Tensor
             return down @ (x @ across.T)
 
     if x.is_cpu:
-        mean, line = x, torch.tensor(taps, dtype=x.dtype, device=x.device)
+        mean, line = bands_last(x), torch.tensor(taps, dtype=x.dtype, device=x.device)
     else:  # a GPU may convolve float32 in TF32, which has too few digits, and would wait for an upload
         mean = widened(x)
         line = torch.stack([mean.new_full((), tap) for tap in taps])
-    kernel = line.expand(x.shape[-3], 1, 1, -1).contiguous()
+    kernel = line.expand(x.shape[1], 1, 1, -1).contiguous()
+    passes = [(kernel, (0, padding)), (kernel.mT, (padding, 0))]
     with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
-        for _ in range(2):  # along the rows both times, which is quicker than down the columns
-            mean = F.conv2d(bands_last(mean) if x.is_cpu else mean, kernel, padding=(0, padding), groups=len(kernel)).mT
+        # Rows whose length is a power of two share a cache set, so the pass down the columns avoids such a width.
+        for weight, zeros in passes if x.shape[3] % 32 == 0 else passes[::-1]:
+            mean = F.conv2d(mean, weight, padding=zeros, groups=len(kernel))
     return mean.to(x.dtype)
 
 
 def spread(x: Tensor, taps: tuple[float, ...]) -> Tensor:
     """The transpose of `sliding_mean`, which carries a gradient from the windows back to their pixels."""
-    if x.is_contiguous():
-        return sliding_mean(x, taps, len(taps) - 1)
-    return sliding_mean(x.mT, taps, len(taps) - 1).mT  # which undoes the turn that a convolution left in its memory
+    return sliding_mean(x, taps, len(taps) - 1)
 
 
 def whole_windows(valid: Tensor, taps: tuple[float, ...]) -> Tensor:
@@ -66,9 +66,9 @@ def whole_windows(valid: Tensor, taps: tuple[float, ...]) -> Tensor:
     return sliding_mean((~valid).float(), taps) < min(taps) ** 2 / 2
 
 
-def for_sliding(x: Tensor) -> Tensor:
-    """The same values in the order in memory that `sliding_mean` would put them in."""
-    return bands_last(x) if is_readable(x) and x.dtype == torch.float32 and not _is_small(x) else x
+def likes_bands_last(x: Tensor) -> bool:
+    """Whether `sliding_mean` would put `x` in that order in memory."""
+    return is_readable(x) and x.dtype == torch.float32 and not _is_small(x)
 
 
 def _is_small(x: Tensor) -> bool:

@@ -15,7 +15,7 @@ from hsirestore._core.batches import Cubes
 from hsirestore._core.regions import ALL, spans
 from hsirestore._core.tracing import is_traced, may_need_gradient
 
-_CPU_CHUNK = 2**18  # values
+_CPU_CHUNK = 2**19  # values
 # A value, and what adds its gradient with respect to `pred` to a tensor.
 Total: TypeAlias = tuple[Tensor, Callable[[Tensor], object]]
 

@@ -98,7 +98,7 @@ def dissimilarity(score: SSIM, low: float, span: float) -> Term:
 
     def total(cubes: Cubes, weight: Tensor, by_hand: bool) -> Total:
         luminance, structure, luminance_divisor, structure_divisor, s, d = similarity(
-            cubes, score.window, low, span, by_hand
+            cubes, score.window, low, span, in_place=by_hand, checked=False
         )
 
         def add_gradient(gradient: Tensor) -> None:

@@ -5,12 +5,14 @@ from torch import Tensor
 from torch.fx.experimental import symbolic_shapes
 
 from hsirestore._core.batches import Cubes
+from hsirestore._core.devices import keep_freed_memory
 from hsirestore.metrics._measuring import precisely
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Score, Sums
 
 _LARGE = 2**22  # values; beyond it, a CPU would spend most of its time on fresh memory for what lies between two steps
 _HAS_LOOP = torch.__version__ >= "2.14"  # it is a prototype, and not known to serve before that
+_keep_freed_memory = torch.compiler.assume_constant_result(keep_freed_memory)
 
 
 def compiled_sums(score: Score, cubes: Cubes, data_range: DataRange) -> Sums:
@@ -31,7 +33,7 @@ def compiled_sums(score: Score, cubes: Cubes, data_range: DataRange) -> Sums:
 
         return tuple(torch.while_loop(lambda index, *_: index < count, step, (start, *blanks))[1:])
 
-    _expect_reuse()
+    _keep_freed_memory()
     start, count = cubes.target.new_zeros((), dtype=torch.int64), cubes.target.shape[axis]
     like = measure(start, True)  # of which only the names and shapes are used
     blanks = [x.new_zeros(count, *x.shape) for x in like.values()]
@@ -50,9 +52,3 @@ def _may_loop(score: Score, cubes: Cubes, data_range: DataRange) -> bool:
     # torch's loop cannot take a symbolic float, and with symbolic sizes any constant may become one.
     numbers = [x for x in (cubes.target.numel(), data_range.low, data_range.span) if not isinstance(x, Tensor)]
     return all(symbolic_shapes.has_static_value(x) for x in numbers) and cubes.target.numel() > _LARGE
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _expect_reuse() -> None:
-    """Free one large block. glibc keeps at most twice the largest so far, and would refetch the rest in every step."""
-    torch.empty(2**24, dtype=torch.uint8, device="cpu")

@@ -41,12 +41,13 @@ class Score(ABC):
     loss: ClassVar[str | None] = None  # its twin in `losses`
     reductions: ClassVar[tuple[str, ...]] = ("mean", "image", "band")
 
+    within: ClassVar[str] = ""  # a score whose sums include its own
     needs_range: ClassVar[bool] = False
     needs_float64: ClassVar[bool] = False
     compiles_in_float32: ClassVar[bool] = False  # it keeps its own values in range
     is_physical: ClassVar[bool] = False  # it is given both cubes in a multiple of physical units
     bands_at_once: ClassVar[int | None] = 1  # the fewest that are worth measuring together; None if it needs all
-    chunk: ClassVar[int] = 2**20  # values at once on a CPU, so that they and what is made of them stay in its cache
+    chunk: ClassVar[int] = 2**21  # values at once on a CPU, so that they and what is made of them stay in its cache
     side = 1  # of its window
     overlap = 0  # of neighbouring windows
     keeps_map = False  # of a value for each pixel

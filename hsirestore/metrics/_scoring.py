@@ -13,7 +13,7 @@ from hsirestore._core.devices import is_readable, moved, widened
 from hsirestore.metrics._detached import detached
 from hsirestore.metrics._range import DataRange, extremes, stated_range
 from hsirestore.metrics._score import Measured, Note, Score, Tally
-from hsirestore.metrics._tallying import tally
+from hsirestore.metrics._tallying import tally, tally_each
 from hsirestore.metrics._types import CubeLike, Mask, Range, Result
 from hsirestore.metrics.record import ScoreWarning
 
@@ -57,7 +57,7 @@ def tallied(
     known = range_for(
         scores, data_range, clamp, cubes.target, lambda first: tally(first, cubes, DataRange(), unchecked)
     )
-    return [tally(score, cubes, known, unchecked) for score in scores]
+    return tally_each(scores, lambda _: cubes, known, unchecked)
 
 
 def range_for(

@@ -24,7 +24,7 @@ from hsirestore.metrics._fusion import Fusion, as_fusion
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Score, Tally
 from hsirestore.metrics._scoring import range_for, report
-from hsirestore.metrics._tallying import merged, side_by_side, tally
+from hsirestore.metrics._tallying import merged, side_by_side, tally_each
 from hsirestore.metrics._types import Mask, Range
 from hsirestore.runner import gather
 
@@ -97,10 +97,11 @@ class _Tallying(Pass):
         if self.good is not None:
             values, data_range = tuple(x[:, self.good] for x in values), data_range.part(1, self.good)
 
-        tallies, unchecked = [], list[Tensor]()
-        for score in self.scores:
+        def cubes_for(score: Score) -> Cubes:
             own = window.owns.within(window.reads).extended(score.overlap, *window.reads.size)
-            tallies.append(tally(score, Cubes(own.of(values[0]), own.of(values[1])), data_range, unchecked))
+            return Cubes(own.of(values[0]), own.of(values[1]))
+
+        tallies = tally_each(self.scores, cubes_for, data_range, unchecked := list[Tensor]())
         report([], unchecked, data_range, stacklevel=1)
         return _Part(tallies, [(window.owns, each.sums.pop("map")) for each in tallies if "map" in each.sums])
 

@@ -1,13 +1,14 @@
 """Gathering a score's sums from two tensors, in chunks, so that memory stays small and the work stays in the cache."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
 import torch
 from torch import Tensor
 
 from hsirestore._core.batches import Cubes
+from hsirestore._core.devices import keep_freed_memory
 from hsirestore._core.ordering import has_bands_last
 from hsirestore._core.regions import long_spans
 from hsirestore.metrics._measuring import measured
@@ -16,6 +17,23 @@ from hsirestore.metrics._score import Score, Sums, Tally
 
 _GPU_CHUNK = 2**24  # values; it needs far more than a CPU to stay busy
 _OVERLAPS = 6  # in the side of a chunk, at least, so that little is measured twice
+
+
+def tally_each(
+    scores: Sequence[Score], cubes_for: Callable[[Score], Cubes], data_range: DataRange, unchecked: list[Tensor]
+) -> list[Tally]:
+    """The range is checked once, and a score whose sums are among those of an earlier one takes them."""
+    done: dict[str, Tally] = {}
+    own = data_range
+    for score in scores:
+        if score.within in done:
+            done[score.name] = Tally(done[score.within].sums, data_range, done[score.within].is_ordinary, [])
+        else:
+            sums, _, is_ordinary, notes = tally(score, cubes_for(score), own, unchecked)
+            done[score.name] = Tally(sums, data_range, is_ordinary, notes)
+        if score.needs_range and score is not scores[-1]:
+            own = DataRange(own.low, own.span, False, own.clamps, own.units)
+    return list(done.values())
 
 
 def tally(score: Score, cubes: Cubes, data_range: DataRange, unchecked: list[Tensor], first_axis: int = 0) -> Tally:
@@ -27,6 +45,8 @@ def tally(score: Score, cubes: Cubes, data_range: DataRange, unchecked: list[Ten
     pieces = round(cubes.target.numel() / (score.chunk if cubes.target.is_cpu else _GPU_CHUNK))
     for axis in range(first_axis, 4) if pieces > 1 else ():
         if len(spans := _spans(score, cubes.target, axis, pieces)) > 1:
+            if score.overlap:  # sliding windows make many tensors for each chunk
+                keep_freed_memory()
             parts = (
                 tally(score, cubes.part(axis, span), data_range.part(axis, span), unchecked, axis + 1) for span in spans
             )

@@ -14,6 +14,7 @@ from hsirestore.metrics._scoring import scored
 from hsirestore.metrics._types import ByBand, CubeLike, Mask, Result, overloaded
 
 _SCATTERS = {"pred_scatter": ("pred", "pred"), "target_scatter": ("target", "target"), "joint": ("pred", "target")}
+_LEAST_VARIANCE = 1e-5  # over the squared mean; with less, float32's rounding of that mean would show
 _FLAT = 1e-28  # of a squared mean: a variance below it is that mean's own rounding
 
 
@@ -46,7 +47,9 @@ class CC(Score):
             sums[name], centred[name] = _centred(x, cubes.valid, count.clamp(min=1))
         for name, (first, second) in _SCATTERS.items():
             sums[name] = widened((centred[first] * centred[second]).sum((2, 3)))
-        return sums, lambda: is_moderate(sums["pred_scatter"]) and is_moderate(sums["target_scatter"])
+        return sums, lambda: all(
+            is_moderate(sums[f"{name}_scatter"] - _LEAST_VARIANCE * count * sums[name].square()) for name in centred
+        )
 
     def merge(self, parts: Sums) -> Sums:
         """By Chan's rule."""
@@ -69,8 +72,10 @@ class CC(Score):
 
 
 def _centred(x: Tensor, valid: Tensor | None, count: Tensor) -> tuple[Tensor, Tensor]:
-    """Each band's mean, and the values without it. A second round removes the rounding of the first."""
+    """Each band's mean, and the values without it."""
     mean = x.sum((2, 3), keepdim=True) / count[..., None, None]
-    x = x - mean if valid is None else (x - mean).mul_(valid)
-    rest = x.sum((2, 3), keepdim=True) / count[..., None, None]
-    return (widened(mean) + rest)[..., 0, 0], x.sub_(rest) if valid is None else x.sub_(rest).mul_(valid)
+    if valid is None:
+        return widened(mean[..., 0, 0]), x - mean
+    x = (x - mean).mul_(valid)
+    rest = x.sum((2, 3), keepdim=True) / count[..., None, None]  # the mean's rounding, which is all of a constant band
+    return (widened(mean) + rest)[..., 0, 0], x.sub_(rest).mul_(valid)

@@ -35,7 +35,7 @@ def mrae(
 
 
 class MRAE(Score):
-    name, higher_is_better, loss = "mrae", False, "MRAELoss"
+    name, higher_is_better, loss, chunk = "mrae", False, "MRAELoss", 2**19
 
     def measure(self, cubes: Cubes, data_range: DataRange) -> Measured:
         pred, target, valid = cubes

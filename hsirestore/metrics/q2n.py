@@ -41,7 +41,7 @@ def q2n(
 
 class Q2n(Score):
     name, higher_is_better, reductions = "q2n", True, ("mean", "image")
-    needs_float64, bands_at_once = True, None
+    needs_float64, bands_at_once, chunk = True, None, 2**19
 
     def __init__(self, block: int = 32) -> None:
         self.side = check_integer("block", block, 2, 1024)

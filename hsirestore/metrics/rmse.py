@@ -54,6 +54,7 @@ def rmse(
 
 class RMSE(Score):
     name, higher_is_better, loss, reductions = "rmse", False, "ResidualMSELoss", ("mean", "image", "band", "pixel")
+    within = "psnr"
 
     def measure(self, cubes: Cubes, data_range: DataRange) -> Measured:
         sums = squared_errors(cubes)

@@ -9,7 +9,9 @@ from torch import Tensor
 from hsirestore._core.averaging import Partial
 from hsirestore._core.batches import Cubes
 from hsirestore._core.checks import check_choice
-from hsirestore._core.sliding import for_sliding, gaussian_taps, sliding_mean, whole_windows
+from hsirestore._core.devices import is_readable
+from hsirestore._core.ordering import bands_last, empty_by_line
+from hsirestore._core.sliding import gaussian_taps, likes_bands_last, sliding_mean, whole_windows
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Tally
 from hsirestore.metrics._scoring import scored
@@ -30,13 +32,13 @@ class Moments(NamedTuple):
     variance: Tensor
     level: Tensor  # one near the values of each band
     centred: Tensor  # the image less that level, so that E[x²] − μ² does not cancel
-    most_power: Tensor  # the largest E[x²] of that
+    most_power: Tensor | None  # the largest E[x²] of that
 
 
 class Similarity(NamedTuple):
     """With s = pred + target and d = pred − target, SSIM takes four sliding means rather than five:
 
-    SSIM = luminance · structure = (1 − 2 μd² / (μs² + μd² + 2 C1)) · (1 − 2 σd² / (σs² + σd² + 2 C2))
+    SSIM = luminance · structure = (μs² + 2 C1 − μd²) / (μs² + 2 C1 + μd²) · (σs² + 2 C2 − σd²) / (σs² + 2 C2 + σd²)
     """
 
     luminance: Tensor
@@ -47,12 +49,15 @@ class Similarity(NamedTuple):
     d: Moments
 
 
-def similarity(cubes: Cubes, window: str, low: float, span: float | Tensor, in_place: bool) -> Similarity:
+def similarity(
+    cubes: Cubes, window: str, low: float, span: float | Tensor, in_place: bool, checked: bool
+) -> Similarity:
     """For each window of cubes whose range runs from `low` over `span`.
 
-    Work `in_place` is quicker, but autograd cannot follow it, and it overwrites the variances.
+    Work `in_place` is quicker, but autograd cannot follow it, and it overwrites the variances. Rounding spoils those
+    for values far beyond the range, so unless the caller has `checked` that by `most_power`, they get a floor.
     """
-    pred, target, valid = cubes
+    (pred, target, valid), reorders = cubes, likes_bands_last(cubes.pred)
     count = target[0, 0, ::8].numel() if valid is None else valid[:, :, ::8].sum((2, 3), keepdim=True).clamp(min=1)
     pred_level, target_level = (x.detach()[:, :, ::8].sum((2, 3), keepdim=True) / count for x in (pred, target))
 
@@ -61,21 +66,25 @@ def similarity(cubes: Cubes, window: str, low: float, span: float | Tensor, in_p
 
     def moments(sign: int) -> Moments:
         level = pred_level.add(target_level, alpha=sign)
-        centred = for_sliding((pred - level).add_(target, alpha=sign))
+        centred = torch.sub(pred, level, out=empty_by_line(pred) if in_place and reorders else None)
+        centred.add_(target, alpha=sign)
+        centred = bands_last(centred) if reorders else centred
         if isinstance(span, Tensor) or span != 1 or low:
             centred, level = torch.div(centred, span, out=over(centred)), (level - low * (1 + sign)) / span
         power, mean = sliding_mean(centred * centred, TAPS[window]), sliding_mean(centred, TAPS[window])
-        most_power = power.detach().amax()
-        # Only rounding takes a variance below 0, and this far only for values that lie well beyond the range.
-        variance = torch.addcmul(power, mean, mean, value=-1, out=over(power)).clamp_min_(-_C2[window] / 2)
+        most_power = power.amax() if checked else None
+        variance = torch.addcmul(power, mean, mean, value=-1, out=over(power))
+        variance = variance if checked else variance.clamp_min_(-_C2[window] / 2)
         return Moments(torch.add(mean, level, out=over(mean)), variance, level, centred, most_power)
 
     s, d = moments(1), moments(-1)
-    one, square_d = pred.new_ones(()), d.mean * d.mean
-    luminance_divisor = torch.addcmul(square_d, s.mean, s.mean).add_(2 * _C1)
-    structure_divisor = torch.add(s.variance, d.variance, out=over(s.variance)).add_(2 * _C2[window])
-    luminance = torch.addcdiv(one, square_d, luminance_divisor, value=-2, out=over(square_d))
-    structure = torch.addcdiv(one, d.variance, structure_divisor, value=-2, out=over(d.variance))
+    minus_one, twice_c1 = pred.new_full((), -1), pred.new_full((), 2 * _C1)
+    bright = torch.addcmul(twice_c1, s.mean, s.mean)
+    varied = torch.add(s.variance, 2 * _C2[window], out=over(s.variance))
+    luminance_divisor = torch.addcmul(bright, d.mean, d.mean)
+    structure_divisor = torch.add(varied, d.variance, out=over(d.variance))
+    luminance = torch.addcdiv(minus_one, bright, luminance_divisor, value=2, out=over(bright))
+    structure = torch.addcdiv(minus_one, varied, structure_divisor, value=2, out=over(varied))
     return Similarity(luminance, structure, luminance_divisor, structure_divisor, s, d)
 
 
@@ -120,10 +129,14 @@ class SSIM(Windowed):
             span, counted = span.where(span > 0, 1), has_range if counted is None else has_range & counted
         in_place = not torch.compiler.is_compiling()
         luminance, structure, _, _, s, d = similarity(
-            cubes, self.window, data_range.low, span * self.range_factor, in_place
+            cubes, self.window, data_range.low, span * self.range_factor, in_place, is_readable(cubes.target)
         )
         scores = luminance.mul_(structure) if in_place else luminance * structure
-        return scores, counted, lambda: s.most_power.item() + d.most_power.item() < _MOST_POWER
+        return (
+            scores,
+            counted,
+            lambda: sum(x.item() for x in (s.most_power, d.most_power) if x is not None) < _MOST_POWER,
+        )
 
     def by_band(self, tally: Tally) -> Partial:
         return self.mean_of_terms(tally, "no whole window or no range")

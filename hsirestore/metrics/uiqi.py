@@ -54,6 +54,7 @@ def uiqi(
 
 class UIQI(Windowed):
     name, loss, is_physical, needs_float64 = "uiqi", "SSIMLoss", True, True
+    chunk = 2**18
 
     def __init__(self, window: int = 8, must_fit: bool = False) -> None:
         super().__init__(window, check_integer("window", window, 2, 1024), must_fit)
