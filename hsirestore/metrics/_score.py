@@ -47,7 +47,7 @@ class Score(ABC):
     compiles_in_float32: ClassVar[bool] = False  # it keeps its own values in range
     is_physical: ClassVar[bool] = False  # it is given both cubes in a multiple of physical units
     bands_at_once: ClassVar[int | None] = 1  # the fewest that are worth measuring together; None if it needs all
-    chunk: ClassVar[int] = 2**21  # values at once on a CPU, so that they and what is made of them stay in its cache
+    chunk: ClassVar[int] = 2**20  # values at once on a CPU, so that they and what is made of them stay in its cache
     side = 1  # of its window
     overlap = 0  # of neighbouring windows
     keeps_map = False  # of a value for each pixel
