@@ -6,7 +6,7 @@ import torch
 
 from hsirestore._core.averaging import Partial
 from hsirestore._core.batches import Cubes
-from hsirestore._core.devices import widened
+from hsirestore._core.devices import is_readable, widened
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Measured, Score, Tally
 from hsirestore.metrics._scoring import scored
@@ -40,7 +40,7 @@ class MRAE(Score):
     def measure(self, cubes: Cubes, data_range: DataRange) -> Measured:
         pred, target, valid = cubes
         error, target, count = pred - target, data_range.above_zero(target, valid), cubes.pixels()
-        if valid is None:  # a zero in the target then shows that the cubes are not ordinary
+        if valid is None and is_readable(target):  # a zero in the target then shows that the cubes are not ordinary
             relative, terms = error / target, count
         else:  # a NaN prediction spoils the score even against a zero
             relative, terms = error / target.where(target != 0, torch.inf), (target != 0).sum((2, 3))

@@ -147,6 +147,12 @@ def test_compiled_evaluate(options, large, monkeypatch):
         torch.testing.assert_close(dict(found), dict(expected), equal_nan=True, rtol=1e-5, atol=0)
 
 
+def test_the_compiled_loop_leaves_a_zero_target_out_of_mrae(monkeypatch):
+    monkeypatch.setattr(_compiled, "_LARGE", 1)
+    pred, target = torch.tensor([[[1.1, 3.0, 9.0]]] * 2), torch.tensor([[[1.0, 2.0, 0.0]]] * 2)
+    assert compiled(metrics.mrae)(pred, target).item() == pytest.approx(0.3)
+
+
 @pytest.mark.parametrize("large", [False, True])
 def test_compiled_scores_take_other_sizes_and_extreme_values(large, monkeypatch):
     monkeypatch.setattr(_compiled, "_LARGE", 1 if large else 2**22)
