@@ -12,7 +12,7 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-@pytest.fixture(autouse=True, scope="session")
+@pytest.fixture(autouse=True)
 def _torch_in_every_example(doctest_namespace: dict[str, object]) -> None:
     doctest_namespace["torch"] = torch
 

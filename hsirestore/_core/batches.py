@@ -27,7 +27,8 @@ class Cubes(NamedTuple):
         """In float32 where that holds both exactly, and otherwise in float64."""
         if self.pred.dtype == self.target.dtype == torch.float32:
             return self
-        dtype = torch.promote_types(exact_dtype(self.pred), exact_dtype(self.target))
+        dtypes = [exact_dtype(x.dtype.itemsize, x.is_floating_point(), x.device) for x in (self.pred, self.target)]
+        dtype = torch.promote_types(*dtypes)
         return Cubes(self.pred.to(dtype), self.target.to(dtype), self.valid)
 
     def with_bands_first(self) -> "Cubes":
@@ -50,9 +51,14 @@ class Cubes(NamedTuple):
         return self.target.new_full((images, bands), height * width, dtype=torch.int64)
 
 
-def exact_dtype(x: Tensor) -> torch.dtype:
-    fits = x.dtype.itemsize <= (4 if x.is_floating_point() else 2)
-    return torch.float32 if fits or not has_float64(x.device) else torch.float64
+def exact_dtype(itemsize: int, is_float: bool, device: torch.device) -> torch.dtype:
+    """float32 where that holds every value of such a type exactly, or is all that the device has; otherwise float64."""
+    return torch.float32 if itemsize <= (4 if is_float else 2) or not has_float64(device) else torch.float64
+
+
+def check_real(name: str, cube: Tensor) -> None:
+    if cube.dtype.is_complex or cube.dtype == torch.bool:
+        raise TypeError(f"{name} must hold real numbers, got {cube.dtype}")
 
 
 def as_cubes(pred: Tensor, target: Tensor, mask: Any = None, band_axis: int | None = None) -> Cubes:
@@ -69,8 +75,7 @@ def as_batch(name: str, cube: Tensor, band_axis: int | None = None) -> Tensor:
     """A view of `(bands, H, W)`, `(N, bands, H, W)` or `(N, 1, bands, H, W)`."""
     if not isinstance(cube, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor, got {type(cube).__name__}")
-    if cube.dtype.is_complex or cube.dtype == torch.bool:
-        raise TypeError(f"{name} must hold real numbers, got {cube.dtype}")
+    check_real(name, cube)
     cube, band_axis = without_channel_axis(name, cube, band_axis)
     check_shape(name, tuple(cube.shape))
     if band_axis is not None:

@@ -94,7 +94,7 @@ def _weighted(index: Tensor, distance: Tensor, old: int) -> Taps:
 def _mix_rows(x: Tensor, index: Tensor, weight: Tensor) -> Tensor:
     """`out[..., i, :] = sum over k of weight[i, k] * x[..., index[i, k], :]`."""
     index, weight = index.to(x.device), moved(weight, x.device, x.dtype)
-    if x.is_cpu and not torch.compiler.is_compiling():
+    if is_readable(x):
         # A weighted sum of rows is an embedding bag, which the CPU does in one pass over memory.
         images, bands, height, width = x.shape
         rows = (torch.arange(images * bands, device=x.device)[:, None, None] * height + index).flatten(0, 1)

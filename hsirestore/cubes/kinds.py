@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from hsirestore._core.batches import check_real
 from hsirestore._core.layout import Sliceable, axes_around, check_array, check_shape
 from hsirestore.cubes.lazy import is_instance
 from hsirestore.cubes.masks import Mask, with_mask
@@ -31,8 +31,7 @@ def as_source(cube: CubeLike | Source, name: str = "cube", band_axis: int | None
 
 
 def _tensor(cube: Tensor, name: str, band_axis: int | None) -> Source:
-    if cube.is_complex() or cube.dtype == torch.bool:
-        raise TypeError(f"{name} must hold real numbers, got {cube.dtype}")
+    check_real(name, cube)
     check_shape(name, tuple(cube.shape))
     return Source(cube, axes_around(cube.ndim - 3 if band_axis is None else band_axis, tuple(cube.shape)))
 

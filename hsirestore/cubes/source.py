@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hsirestore._core.devices import CPU, has_float64, moved, usable_device
+from hsirestore._core.batches import exact_dtype
+from hsirestore._core.devices import CPU, moved, usable_device
 from hsirestore._core.layout import Array, Shape, Sliceable, Zoom
 from hsirestore._core.regions import ALL, Region, few_rows
 from hsirestore._core.tracing import is_traced
@@ -73,8 +74,7 @@ class Source:
     @property
     def exact_dtype(self) -> torch.dtype:
         """What `read` gives: float32 where that holds every value exactly, and float64 otherwise."""
-        fits = self.data.dtype.itemsize <= (4 if self.is_float else 2) and self.rescale is None
-        return torch.float32 if fits or not has_float64(self.device) else torch.float64
+        return exact_dtype(self.data.dtype.itemsize if self.rescale is None else 8, self.is_float, self.device)
 
     @property
     def result_dtype(self) -> Any:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from hsirestore._core.batches import Cubes
+from hsirestore._core.devices import is_readable
 from hsirestore._core.regions import ALL, spans
 from hsirestore._core.tracing import is_traced, may_need_gradient
 
@@ -54,7 +55,7 @@ def _total(terms: Sequence[Term], cubes: Cubes, gradient: Tensor | None = None) 
 
 def _parts(x: Tensor, bands_at_once: int) -> list[tuple[slice, slice]]:
     """The images and bands of each. Autograd would make a whole cube for the gradient of each, so it gets one part."""
-    if not x.is_cpu or may_need_gradient() or torch.compiler.is_compiling():
+    if not is_readable(x) or may_need_gradient():
         return [(ALL, ALL)]
     images, bands, height, width = x.shape
     fitting = _CPU_CHUNK // (height * width)

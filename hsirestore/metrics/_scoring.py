@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hsirestore._core.batches import Cubes, as_cubes
 from hsirestore._core.checks import check_choice
-from hsirestore._core.devices import is_readable, moved, widened
+from hsirestore._core.devices import CPU, is_readable, moved, widened
 from hsirestore.metrics._detached import detached
 from hsirestore.metrics._range import DataRange, extremes, stated_range
 from hsirestore.metrics._score import Measured, Note, Score, Tally
@@ -99,7 +99,7 @@ def report(notes: Sequence[Note], unchecked: Sequence[Tensor], data_range: DataR
 def for_caller(result: Tensor, cubes: Sequence[Any], name: str, loss: str | None) -> Result:
     """A float or a float64 array for arrays. For tensors, float32 unless one of them is float64."""
     if not isinstance(cubes[0], Tensor):
-        return moved(result, torch.device("cpu"), torch.float64).numpy() if result.ndim else result.item()
+        return moved(result, CPU, torch.float64).numpy() if result.ndim else result.item()
     dtype = torch.float64 if torch.float64 in [cube.dtype for cube in cubes] else torch.float32
     result = result.to(dtype) if cubes[0].is_cpu else moved(result, cubes[0].device, dtype)
     return detached(result, cubes, name, loss)
