@@ -7,6 +7,8 @@ from typing import TypeVar, cast
 import torch
 from torch import Tensor
 
+from hsirestore._core.tracing import is_transformed
+
 Record = TypeVar("Record")
 CPU = torch.device("cpu")
 
@@ -39,7 +41,7 @@ def in_float64(x: Tensor) -> Tensor:
 
 def is_readable(x: Tensor) -> bool:
     """Whether code may branch on the values of `x`. Elsewhere, asking would stall a device or break a graph."""
-    return x.is_cpu and not torch.compiler.is_compiling()
+    return x.is_cpu and not torch.compiler.is_compiling() and not is_transformed()
 
 
 def keep_freed_memory() -> None:

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hsirestore._core.devices import CPU, is_readable, moved
-from hsirestore._core.tracing import one_fx_node
+from hsirestore._core.fused import fused_or_plain
+from hsirestore._core.tracing import is_traced, one_fx_node
 
 Taps = tuple[Tensor, Tensor]  # which input rows make each output row, and their weights; both (new, taps)
 Terms = Sequence[tuple[Taps, Taps]]
@@ -35,7 +36,7 @@ def summed(x: Tensor, terms: Terms) -> Tensor:
 def around_no_data(x: Tensor, terms: Terms) -> Tensor:
     """`summed`, where NaN enters no valid pixel, and a result that lies mostly on NaN is NaN."""
     result = summed(x, terms)
-    if not is_readable(result) or result.sum().isnan():
+    if not is_readable(result) or is_traced() or result.sum().isnan():
         valid = ~x.isnan()
         share = summed(valid.to(x.dtype), terms)
         filled = summed(x.where(valid, 0), terms)
@@ -95,12 +96,20 @@ def _mix_rows(x: Tensor, index: Tensor, weight: Tensor) -> Tensor:
     """`out[..., i, :] = sum over k of weight[i, k] * x[..., index[i, k], :]`."""
     index, weight = index.to(x.device), moved(weight, x.device, x.dtype)
     if is_readable(x):
-        # A weighted sum of rows is an embedding bag, which the CPU does in one pass over memory.
-        images, bands, height, width = x.shape
-        rows = (torch.arange(images * bands, device=x.device)[:, None, None] * height + index).flatten(0, 1)
-        weights = weight.repeat(images * bands, 1)
-        mixed = F.embedding_bag(rows, x.contiguous().view(-1, width), per_sample_weights=weights, mode="sum")
-        return mixed.view(images, bands, -1, width)
+        return fused_or_plain(partial(_as_bags, index), partial(_tap_by_tap, index), x, weight)
+    return _tap_by_tap(index, x, weight)
+
+
+def _as_bags(index: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    """A weighted sum of rows is an embedding bag, which the CPU does in one pass over memory."""
+    images, bands, height, width = x.shape
+    rows = (torch.arange(images * bands, device=x.device)[:, None, None] * height + index).flatten(0, 1)
+    weights = weight.repeat(images * bands, 1)
+    mixed = F.embedding_bag(rows, x.contiguous().view(-1, width), per_sample_weights=weights, mode="sum")
+    return mixed.view(images, bands, -1, width)
+
+
+def _tap_by_tap(index: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     total = x.index_select(2, index[:, 0]) * weight[:, :1]
     for tap in range(1, index.shape[1]):
         total = total + x.index_select(2, index[:, tap]) * weight[:, tap, None]

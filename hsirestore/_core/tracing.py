@@ -1,4 +1,4 @@
-"""Running under tracers: `torch.fx`, and `torch.jit.trace`, on which FLOP counters such as fvcore build."""
+"""Running under `torch.func`, `torch.export`, `torch.fx`, and `torch.jit.trace`, on which FLOP counters build."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -9,6 +9,7 @@ from torch.fx import Proxy
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+_HAS_FREE_SIZES = torch.__version__ >= "2.9"  # in an exported graph of ours
 
 
 def one_fx_node(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -25,6 +26,15 @@ def one_fx_node(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
 
 def is_traced() -> bool:
     return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
+def is_exporting() -> bool:
+    return _HAS_FREE_SIZES and torch.compiler.is_exporting()
+
+
+def is_transformed() -> bool:
+    """Whether `torch.vmap` or another of `torch.func`'s transforms is running. torch has no public name for this."""
+    return torch._C._are_functorch_transforms_active()
 
 
 def may_need_gradient() -> bool:

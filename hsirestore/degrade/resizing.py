@@ -123,7 +123,10 @@ def _resized(source: Source, size: tuple[int, int], zoom: Zoom) -> Any:
 def _resampled(source: Source, terms: Terms, zoom: Zoom) -> Any:
     if source.is_lazy or source.is_large_file:
         return run(_Resampling(terms, zoom), replace(source, bad_bands=None), Output(may_spill=True))
-    return source.give_back(around_no_data(source.read(), terms), zoom)
+    x = source.read()
+    if is_traced():  # the taps are for this size, so make the graph refuse another, of which it would take a corner
+        x = x.unflatten(2, source.shape[2:3]).unflatten(3, source.shape[3:])
+    return source.give_back(around_no_data(x, terms), zoom)
 
 
 class _Resampling(Method):
