@@ -13,7 +13,7 @@ bands, dim = len(scene), 16
 network = nn.Sequential(
     nn.Conv2d(bands, dim, 3, padding=1),
     models.SpatialAttentionBlock(dim, heads=2, window=8),
-    models.DeformableSpectralAttention(dim),
+    models.ChannelAttention(dim),
     models.DeformConv2d(dim, 4 * bands, 3),
     nn.PixelShuffle(2),
 )

@@ -19,7 +19,7 @@ class Mine(nn.Module):
         super().__init__()
         self.detail = nn.Sequential(
             nn.Conv2d(BANDS, DIM, 3, padding=1),
-            models.SpatialSpectralBlock(DIM, heads=2, window=4, confined=True),
+            models.SpatialSpectralBlock(DIM, heads=2, window=4),
             nn.Conv2d(DIM, BANDS * SCALE**2, 3, padding=1),
             nn.PixelShuffle(SCALE),
         )

@@ -13,11 +13,12 @@ from tests.helpers import DEVICES, reach, shaken
 FLAT, DEEP = (2, 8, 7, 9), (2, 8, 5, 7, 9)
 SMALL = {"dim": 8, "groups": 1, "depth": 1, "heads": 2, "upsample_dim": 4}
 BLOCKS = {
-    "OCA": (lambda: models.OverlappingCrossAttention(8, heads=2), FLAT),
-    "SAB": (lambda: models.SpatialAttentionBlock(8, heads=2), FLAT),
+    "OCA": (lambda: models.OverlappingCrossAttention(8, heads=1), FLAT),
+    "SAB": (lambda: models.SpatialAttentionBlock(8, heads=2, window=6), FLAT),
     "SEB": (lambda: models.DeformableSpectralAttention(8), FLAT),
     "SEB pooled": (lambda: models.DeformableSpectralAttention(8, pool=3), FLAT),
-    "SEB confined": (lambda: models.DeformableSpectralAttention(8, confined=True), FLAT),
+    "SEB of the paper": (lambda: models.DeformableSpectralAttention(8, paper=True), FLAT),
+    "gate": (lambda: models.ChannelAttention(8), FLAT),
     "SSAB": (lambda: models.SpatialSpectralBlock(8), FLAT),
     "SSAG": (lambda: models.SpatialSpectralGroup(8, depth=1), FLAT),
     "DC": (lambda: models.DeformConv2d(8, 8), FLAT),

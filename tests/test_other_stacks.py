@@ -7,6 +7,7 @@ from torch.export import Dim
 
 from hsirestore import metrics, models
 from tests.helpers import shaken
+from tests.models.test_state_dicts import old_weights, users_network
 
 SMALL = {"dim": 8, "groups": 1, "depth": 1, "heads": 2, "upsample_dim": 4}
 NETWORKS = {
@@ -62,6 +63,13 @@ def train_and_score(rank, folder):
             parallel.zero_grad()
             parallel(pred[rank : rank + 1]).square().mean().backward()
         torch.testing.assert_close([parameter.grad for parameter in network.parameters()], together)
+
+    old, mine = (users_network() for _ in range(2))
+    for network in (old, mine)[: 2 - rank]:  # the second rank gets them by DDP's broadcast alone
+        network.load_state_dict(old_weights())
+    parallel = torch.nn.parallel.DistributedDataParallel(mine)
+    (parallel(pred[:2]) + parallel(target[:2])).sum().backward()  # each call writes to the buffers
+    torch.testing.assert_close(mine(pred[:2]), old(pred[:2]))
     dist.destroy_process_group()
     (folder / f"done-{rank}").touch()
 

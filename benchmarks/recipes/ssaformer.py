@@ -19,6 +19,7 @@ COMPACT = {
     "mlp_ratio": 2,
     "upsample_dim": 24,
     "spectral_scale": 1.0,
+    "paper": True,
     "confined": True,
     "bicubic_skip": True,
     "local_contrast": True,

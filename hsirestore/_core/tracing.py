@@ -9,7 +9,7 @@ from torch.fx import Proxy
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-_HAS_FREE_SIZES = torch.__version__ >= "2.9"  # in an exported graph of ours
+_HAS_FREE_SIZES = torch.__version__ >= "2.9"
 
 
 def one_fx_node(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -29,6 +29,7 @@ def is_traced() -> bool:
 
 
 def is_exporting() -> bool:
+    """Whether the graph being made may have free sizes. Ours cannot before torch 2.9, and 2.6 has no way to ask."""
     return _HAS_FREE_SIZES and torch.compiler.is_exporting()
 
 

@@ -9,6 +9,7 @@ from hsirestore.models.baselines.partial_dnet import PartialDNet
 from hsirestore.models.baselines.qrnn3d import QRNN3D
 from hsirestore.models.baselines.sert import SERT
 from hsirestore.models.baselines.sspsr import SSPSR
+from hsirestore.models.channel_attention import ChannelAttention
 from hsirestore.models.component_denoiser import ComponentDenoiser
 from hsirestore.models.cross_band_attention import CrossBandAttention
 from hsirestore.models.deform_conv import DeformConv2d, deform_conv2d
@@ -30,6 +31,7 @@ __all__ = [
     "QRNN3D",
     "SERT",
     "SSPSR",
+    "ChannelAttention",
     "ComponentDenoiser",
     "CrossBandAttention",
     "DeformConv2d",

@@ -7,8 +7,9 @@ A block calls each of its children, and never changes a child's output in place,
 layer's `reset_parameters` gives its own parameters their start.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -16,9 +17,18 @@ from torch import Tensor, nn
 from torch.fx import Proxy
 from torch.utils.checkpoint import checkpoint
 
-from hsirestore._core.tracing import is_traced, one_fx_node
+from hsirestore._core.checks import check_number
+from hsirestore._core.tracing import is_transformed, one_fx_node
 
-_FEW_PAIRS = 1024  # of a query and a key; with so few, a CPU's fused attention takes twice the time
+Network = TypeVar("Network", bound=nn.Module)
+PresetConv2d = nn.Conv2d  # as networks that 0.2.0 pickled name it
+NEAR_ZERO = 0.02  # the size at which a residual branch's last layer starts, over the usual one
+
+
+def branch_gain(paper: bool | None = None, init_scale: float | None = None) -> float:
+    if init_scale is not None:
+        return check_number("init_scale", init_scale, 0, 10)
+    return 1.0 if paper else NEAR_ZERO
 
 
 def check_input(module: nn.Module, x: Tensor, layout: str, channels: int | None) -> None:
@@ -41,7 +51,14 @@ def check_input(module: nn.Module, x: Tensor, layout: str, channels: int | None)
 
 def channels_last(x: Tensor) -> Tensor:
     """`x` with its channels innermost in memory. A compiler chooses its own layout, and traces the plain one best."""
-    return x.contiguous(memory_format=torch.contiguous_format if torch.compiler.is_compiling() else torch.channels_last)
+    if torch.compiler.is_compiling():
+        return x.contiguous()
+    return x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)  # `vmap` takes no `memory_format`
+
+
+@one_fx_node
+def at_least_float32(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def windows_across(size: int, window: int) -> int:
@@ -64,43 +81,59 @@ def cropped_like(x: Tensor, like: Tensor) -> Tensor:
     return F.pad(x, (0, like.shape[-1] - x.shape[-1], 0, like.shape[-2] - x.shape[-2]))
 
 
-@one_fx_node
-def attend(query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None = None) -> Tensor:
-    """`softmax(scale · Q Kᵀ + bias) V`."""
-    is_small = query.is_cpu and not torch.compiler.is_compiling() and query.shape[-2] * key.shape[-2] <= _FEW_PAIRS
-    if is_small or is_traced():  # FLOP counters that trace do not know the fused kernel
-        products = query @ key.mT
-        scores = products * scale if bias is None else torch.add(bias, products, alpha=scale)
-        return scores.softmax(-1) @ value
-    return F.scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=scale)
-
-
 def run(module: Callable[[Tensor], Tensor], x: Tensor, checkpointing: bool) -> Tensor:
     """Call `module`; with `checkpointing`, recompute its activations in the backward pass rather than keep them."""
-    if checkpointing and torch.is_grad_enabled():
+    if checkpointing and torch.is_grad_enabled() and not is_transformed():  # `torch.func` cannot recompute
         result: Tensor = checkpoint(module, x, use_reentrant=False)
         return result
     return module(x)
 
 
-def conv3x3(inputs: int, outputs: int) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 3, padding=1)
+def conv3x3(inputs: int, outputs: int, *, gain: float = 1.0) -> nn.Conv2d:
+    return _preset(nn.Conv2d(inputs, outputs, 3, padding=1), gain, 0)
 
 
-class PresetConv2d(nn.Conv2d):
-    """A convolution that starts at `gain` times the usual size, or by passing on its first `passing` channels."""
+def conv1x1(inputs: int, outputs: int, *, gain: float = 1.0, passing: int = 0, bias: bool = True) -> nn.Conv2d:
+    """It starts at `gain` times the usual size, except that it passes on its first `passing` channels."""
+    return _preset(nn.Conv2d(inputs, outputs, 1, bias=bias), gain, passing)
 
-    def __init__(self, *args: Any, gain: float = 1.0, passing: int = 0, **kwargs: Any) -> None:
-        self.gain, self.passing = gain, passing
-        super().__init__(*args, **kwargs)
 
-    @torch.no_grad()
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        for parameter in self.parameters():
-            parameter.mul_(self.gain)
-        if self.passing:
-            nn.init.dirac_(self.weight[:, : self.passing])
+def _preset(conv: nn.Conv2d, gain: float, passing: int) -> nn.Conv2d:
+    """Not by a subclass, which FLOP counters such as thop would leave out."""
+    if gain != 1 or passing:
+        conv.reset_parameters = partial(_restart, conv, gain, passing)  # type: ignore[method-assign]
+        _scale(conv, gain, passing)
+    return with_gradients_strides(conv)
+
+
+def _restart(conv: nn.Conv2d, gain: float, passing: int) -> None:
+    nn.Conv2d.reset_parameters(conv)
+    _scale(conv, gain, passing)
+
+
+def _scale(conv: nn.Conv2d, gain: float, passing: int) -> None:
+    with torch.no_grad():
+        for parameter in conv.parameters():
+            parameter.mul_(gain)
+    if passing:
+        nn.init.dirac_(conv.weight[:, :passing])
+
+
+def with_gradients_strides(conv: nn.Conv2d) -> nn.Conv2d:
+    """A weight that lies alike in both layouts is labelled channels-last, as its gradient will be.
+
+    `DistributedDataParallel` compares the strides of the two, even along axes of length 1, and warns if they differ.
+    """
+    is_either = conv.weight.is_contiguous(memory_format=torch.channels_last)
+    return conv.to(memory_format=torch.channels_last) if is_either else conv
+
+
+def filled(model: Network, tensors: Mapping[str, Tensor]) -> Network:
+    """A network from the meta device, with copies of `tensors` that keep their dtype and take its strides."""
+    empty = model.state_dict()
+    copies = {name: torch.empty_like(empty[name], dtype=x.dtype, device="cpu").copy_(x) for name, x in tensors.items()}
+    model.load_state_dict(copies, assign=True)
+    return model
 
 
 def pixel_shuffles(dim: int, scale: int) -> nn.Sequential:
@@ -113,9 +146,9 @@ def pixel_shuffles(dim: int, scale: int) -> nn.Sequential:
     return layers
 
 
-def mlp(dim: int, ratio: float) -> nn.Sequential:
+def mlp(dim: int, ratio: float, *, gain: float = 1.0) -> nn.Sequential:
     hidden = max(1, int(dim * ratio))
-    return nn.Sequential(nn.Conv2d(dim, hidden, 1), _ChannelGELU(), nn.Conv2d(hidden, dim, 1))
+    return nn.Sequential(conv1x1(dim, hidden), _ChannelGELU(), conv1x1(hidden, dim, gain=gain))
 
 
 class _ChannelGELU(nn.Module):
@@ -135,5 +168,6 @@ class ChannelNorm(nn.LayerNorm):
 def per_band(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """Apply a 2-D module to each band of an `(N, dim, bands, H, W)` tensor."""
     images, _, bands = x.shape[:3]
-    result: Tensor = module(channels_last(x.transpose(1, 2).flatten(0, 1))).unflatten(0, (images, bands))
+    mapped = channels_last(module(channels_last(x.transpose(1, 2).flatten(0, 1))))
+    result: Tensor = mapped.unflatten(0, (images, bands))
     return result.transpose(1, 2)

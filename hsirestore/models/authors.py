@@ -12,6 +12,7 @@ from einops import EinopsError
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_choice, prefixing_errors
+from hsirestore.models._layers import filled
 from hsirestore.models.baselines import fcnn3d, gdrrn, hsdt, msdformer, partial_dnet, qrnn3d, sert, sspsr
 from hsirestore.models.baselines._checkpoints import Layout, Shapes
 
@@ -64,8 +65,7 @@ def from_authors(name: str, state_dict: Mapping[str, Any], **arguments: Any) -> 
                 )
         with torch.device("meta"):
             model = layout.network(**arguments).float()
-        model.load_state_dict(_translated(state, layout, model.state_dict()), assign=True)
-    return model.eval()
+        return filled(model, _translated(state, layout, model.state_dict())).eval()
 
 
 def _unwrapped(state: object, extra_prefix: str) -> dict[str, Tensor]:
@@ -84,7 +84,7 @@ def _unwrapped(state: object, extra_prefix: str) -> dict[str, Tensor]:
 
 
 def _translated(state: Mapping[str, Tensor], layout: Layout, expected: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Copies of their tensors, under our keys and in our layout."""
+    """Their tensors, under our keys and in our layout."""
     ours, left = {}, dict(state)
     for key, wanted in expected.items():
         theirs, conversions = key, []
@@ -101,7 +101,7 @@ def _translated(state: Mapping[str, Tensor], layout: Layout, expected: Mapping[s
                 tensor = convert(tensor)
         if tensor.shape != wanted.shape:
             raise ValueError(f"its {theirs} has shape {tuple(saved.shape)}, and our {key} needs {tuple(wanted.shape)}")
-        ours[key] = tensor.cpu().to(wanted.dtype, memory_format=torch.contiguous_format, copy=True)
+        ours[key] = tensor.cpu().to(wanted.dtype)
     if left:
         raise ValueError(f"the network has no place for its {next(iter(left))}")
     return ours

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from hsirestore._core.algebra import local_mean
 from hsirestore._core.checks import check_integer
 from hsirestore.models._layers import (
-    PresetConv2d,
+    at_least_float32,
     channels_last,
     check_input,
+    conv1x1,
     conv3x3,
     cropped_like,
     pad_to_multiple,
@@ -47,14 +48,12 @@ class ComponentDenoiser(nn.Module):
             _Gated(dim) if scale < 2 else nn.Sequential(_Gated(dim), _Gated(dim)) for scale in range(scales)
         )
         self.down = nn.ModuleList(nn.Conv2d(dim, dim, 2, stride=2) for _ in range(scales - 1))
-        self.up = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(dim, 4 * dim, 1), nn.PixelShuffle(2)) for _ in range(scales - 1)
-        )
+        self.up = nn.ModuleList(nn.Sequential(conv1x1(dim, 4 * dim), nn.PixelShuffle(2)) for _ in range(scales - 1))
         self.decode = nn.ModuleList(_Gated(dim) for _ in range(scales - 1))
-        self.output = PresetConv2d(dim, 3 * components, 3, padding=1, gain=0.1)
+        self.output = conv3x3(dim, 3 * components, gain=0.1)
         if informed:
-            self.inform = nn.ModuleList(PresetConv2d(components + 5, dim, 1, gain=0.1) for _ in range(scales))
-            self.shading = PresetConv2d(dim, 3, 1, gain=0.1)
+            self.inform = nn.ModuleList(conv1x1(components + 5, dim, gain=0.1) for _ in range(scales))
+            self.shading = conv1x1(dim, 3, gain=0.1)
 
     def forward(self, x: Tensor, level: Tensor | None = None, correlation: Tensor | None = None) -> Tensor:
         """`level`, `(N, 1, H, W)`, is the noise's deviation where that is not 1. `correlation`, `(N, 2)`, is that of
@@ -99,7 +98,7 @@ class _View(NamedTuple):
         near = local_mean(x, 3)
         wide = local_mean(local_mean(near, 3), 3)
         details = [(x - near) / level, (near - wide) * (2 / level)]
-        spectrum = (near / level).float()  # whose squares overflow half precision
+        spectrum = at_least_float32(near / level)  # whose squares overflow half precision
         length = (spectrum.square().sum(1, keepdim=True) + 1).sqrt()
         direction = (spectrum / length).to(x.dtype)
         along = torch.cat([(detail * direction).sum(1, keepdim=True) for detail in details], 1)
@@ -126,7 +125,7 @@ class _Gated(nn.Module):
 
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.expand, self.project = conv3x3(dim, 2 * dim), nn.Conv2d(dim, dim, 1)
+        self.expand, self.project = conv3x3(dim, 2 * dim), conv1x1(dim, dim)
 
     def forward(self, x: Tensor) -> Tensor:
         value, gate = self.expand(x).chunk(2, 1)

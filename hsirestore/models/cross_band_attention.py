@@ -8,8 +8,8 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
-from hsirestore._core.tracing import one_fx_node
-from hsirestore.models._layers import check_input, per_band, windows_across
+from hsirestore._core.tracing import is_traced, one_fx_node
+from hsirestore.models._layers import at_least_float32, branch_gain, check_input, conv1x1, per_band, windows_across
 
 _MAX_SCORES = 2**24  # band-to-band scores in flight at once, without gradients
 
@@ -20,12 +20,15 @@ class CrossBandAttention(nn.Module):
     `X_b = Σₜ softmaxₜ(τ · cos(Q_b, Kₜ) + log G(t − b)) · Vₜ`, over the `span` bands around band b. The cosine is
     taken over each `window` × `window` region, or over the whole image if `window` is `None`. Each head learns its
     temperature τ and the width of its Gaussian G. Q, K and V have half the feature width.
+    Use it as `x + block(x)`: its last layer starts at `init_scale` times the usual size, 0.02 by default.
 
     >>> CrossBandAttention(16, span=5)(torch.rand(1, 16, 31, 5, 7)).shape
     torch.Size([1, 16, 31, 5, 7])
     """
 
-    def __init__(self, dim: int, *, span: int = 35, heads: int = 1, window: int | None = 16) -> None:
+    def __init__(
+        self, dim: int, *, span: int = 35, heads: int = 1, window: int | None = 16, init_scale: float | None = None
+    ) -> None:
         super().__init__()
         self.dim, self.span = check_integer("dim", dim), check_integer("span", span)
         self.heads = check_integer("heads", heads)
@@ -33,8 +36,8 @@ class CrossBandAttention(nn.Module):
         half = max(dim // 2, 1)
         if half % heads:
             raise ValueError(f"half of dim must be a multiple of heads, got dim={dim} and heads={heads}")
-        self.qkv = nn.Conv2d(dim, 3 * half, 1)
-        self.project = nn.Conv2d(half, dim, 1)
+        self.qkv = conv1x1(dim, 3 * half)
+        self.project = conv1x1(half, dim, gain=branch_gain(init_scale=init_scale))
         self.log_temperature = nn.Parameter(torch.empty(heads, 1, 1))
         self.log_width = nn.Parameter(torch.empty(heads, 1, 1))
         self.reset_parameters()
@@ -66,7 +69,7 @@ def _within_regions(qkv: Tensor, prior: Tensor, log_temperature: Tensor, window:
     qkv = F.pad(qkv.permute(0, 2, 3, 4, 1), (0, 0, 0, across * wide - width, 0, down * tall - height))
     sizes = {"i": down, "j": across, "h": tall, "w": wide, "heads": heads}  # i × j regions of h × w pixels
     qkv = rearrange(qkv, "n b (i h) (j w) (qkv heads c) -> qkv (n i j) heads b (h w c)", qkv=3, **sizes)
-    if torch.compiler.is_compiling() or qkv.requires_grad:
+    if torch.compiler.is_compiling() or is_traced() or qkv.requires_grad:
         mixed = _attend(qkv, prior, log_temperature)
     else:
         step = max(1, _MAX_SCORES // int(prior.numel()))
@@ -78,8 +81,7 @@ def _within_regions(qkv: Tensor, prior: Tensor, log_temperature: Tensor, window:
 
 def _attend(qkv: Tensor, prior: Tensor, log_temperature: Tensor) -> Tensor:
     query, key, value = qkv.unbind()
-    precise = torch.promote_types(qkv.dtype, torch.float32)  # a region's sum of squares overflows float16
-    query, key = (_unit(vectors.to(precise)).to(qkv.dtype) for vectors in (query, key))
+    query, key = (_unit(vectors).to(qkv.dtype) for vectors in (query, key))
     scores = torch.addcmul(prior, query @ key.mT, log_temperature.exp())
     return scores.softmax(-1).to(value.dtype) @ value
 
@@ -96,4 +98,5 @@ def _log_gaussian(log_width: Tensor, bands: int, span: int) -> Tensor:
 
 
 def _unit(vectors: Tensor) -> Tensor:
+    vectors = at_least_float32(vectors)  # a region's sum of squares overflows float16
     return vectors * (vectors.square().sum(-1, keepdim=True) + 1e-12).rsqrt()

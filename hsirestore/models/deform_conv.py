@@ -5,8 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
+from hsirestore._core.fused import fused_or_plain
 from hsirestore._core.tracing import one_fx_node
-from hsirestore.models._layers import PresetConv2d, check_input
+from hsirestore.models._layers import check_input
 
 Pair = int | tuple[int, int]
 
@@ -26,6 +27,7 @@ def deform_conv2d(
 
     `out(p) = Σₖ weight[k] · mask[k](p) · input(p + pₖ + offset[k](p))`, sampled bilinearly, with zeros beyond the
     image. Sampling runs in float32 or better, since half precision cannot count the pixels of a wide image.
+    At a whole pixel the gradient for an offset is the slope towards the next one down or to the right.
 
     Args:
         input: `(N, in_channels, H, W)`.
@@ -58,12 +60,11 @@ def deform_conv2d(
     shift = offset.to(precise).reshape(-1, kernel_height, kernel_width, 2, out_height, out_width)
     rows = (steps(kernel_height, gaps[0])[:, None] + steps(out_height, strides[0]) - pads[0])[:, None, :, None]
     columns = (steps(kernel_width, gaps[1])[:, None] + steps(out_width, strides[1]) - pads[1])[:, None, :]
-    y = (2 * (shift[:, :, :, 0] + rows) + 1) / height - 1
-    x = (2 * (shift[:, :, :, 1] + columns) + 1) / width - 1
-    grid = torch.stack([x, y], -1).reshape(-1, taps * out_height, out_width, 2)
-
-    source = input.to(precise).reshape(grid.shape[0], -1, height, width).contiguous()
-    samples = F.grid_sample(source, grid, mode="bilinear", padding_mode="zeros", align_corners=False)
+    y, x = (
+        (shift[:, :, :, way] + start).reshape(-1, taps * out_height, out_width)
+        for way, start in enumerate((rows, columns))
+    )
+    samples = _sampled(input.to(precise).reshape(y.shape[0], -1, height, width), y, x)
     if mask is not None:
         samples = samples * mask.reshape(-1, 1, taps * out_height, out_width)
     samples = samples.to(input.dtype).reshape(images, channels // group_size, group_size * taps, -1)
@@ -106,7 +107,7 @@ class DeformConv2d(nn.Conv2d):
             raise ValueError(f"in_channels must be a multiple of offset_groups, got {in_channels} and {offset_groups}")
 
         self.taps = offset_groups * kernel[0] * kernel[1]
-        self.predict = PresetConv2d(in_channels, 3 * self.taps, 3, stride, gain=0)
+        self.predict = OffsetPredictor(in_channels, 3 * self.taps, stride=stride)
         # Padding that centres the 3×3 predictor on the kernel, and gives it as many outputs.
         (top, bottom), (left, right) = (
             (p + 1 - r // 2, p + 1 - (r + 1) // 2) for p, r in zip(pads, reach, strict=True)
@@ -116,13 +117,62 @@ class DeformConv2d(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         check_input(self, input, "N, in_channels, H, W", self.in_channels)
-        offset, logits = self.predict(F.pad(input, self.predict_padding)).split([2 * self.taps, self.taps], 1)
-        offset, mask = self._sampling(offset, logits)
+        offset, mask = self._sampling(input)
         return deform_conv2d(input, offset, self.weight, self.bias, *self.geometry, mask=mask)
 
-    def _sampling(self, offset: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """The offsets and the mask, from what `predict` gives."""
+    def _sampling(self, input: Tensor) -> tuple[Tensor, Tensor]:
+        """The offsets and the mask."""
+        offset, logits = self.predict(F.pad(input, self.predict_padding)).split([2 * self.taps, self.taps], 1)
         return offset, 2 * logits.sigmoid()
+
+
+class OffsetPredictor(nn.Module):
+    """A 3×3 convolution that starts at zero. It is no `Conv2d`, so that a script that initialises those leaves it."""
+
+    def __init__(self, inputs: int, outputs: int, *, stride: Pair = 1, padding: int = 0) -> None:
+        super().__init__()
+        self.stride, self.padding = stride, padding
+        self.weight, self.bias = nn.Parameter(torch.zeros(outputs, inputs, 3, 3)), nn.Parameter(torch.zeros(outputs))
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.conv2d(input, self.weight, self.bias, self.stride, self.padding)
+
+
+def _sampled(source: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    """`(N, channels, H, W)` at the places `(N, h, w)`, bilinearly, with zeros beyond the image."""
+    # `grid_sample` has no gradient on older MPS, and no deterministic one on CUDA. Padding would fix a graph's size.
+    is_strict = not source.is_cpu and (not source.is_cuda or torch.are_deterministic_algorithms_enabled())
+    if is_strict or torch.compiler.is_compiling():
+        return _from_corners(source, y, x)
+    return fused_or_plain(_on_grid, _from_corners, source, y, x)
+
+
+def _on_grid(source: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    """`grid_sample` takes places as shares of a side. For a power of two those are exact, and whole pixels whole."""
+    height, width = source.shape[2:]
+    tall, wide = (1 << (side - 1).bit_length() for side in (height, width))
+    grid = torch.stack([(2 * x + 1) / wide - 1, (2 * y + 1) / tall - 1], -1)
+    padded = F.pad(source, (0, wide - width, 0, tall - height)).contiguous()
+    return F.grid_sample(padded, grid, mode="bilinear", padding_mode="zeros", align_corners=False)
+
+
+def _from_corners(source: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    _, channels, height, width = source.shape
+    pixels, top, left = F.pad(source, (1, 1, 1, 1)).flatten(2), y.detach().floor(), x.detach().floor()
+    rows, columns = (
+        [(first.long() + step).clamp(0, size + 1) for step in (1, 2)] for first, size in ((top, height), (left, width))
+    )
+
+    def at(row: Tensor, column: Tensor) -> Tensor:
+        index = (row * (width + 2) + column).flatten(1)[:, None].expand(-1, channels, -1)
+        return torch.unflatten(pixels.gather(2, index), 2, y.shape[1:])
+
+    upper, lower = (torch.lerp(at(row, columns[0]), at(row, columns[1]), (x - left)[:, None]) for row in rows)
+    return torch.lerp(upper, lower, (y - top)[:, None])
 
 
 def _pair(name: str, value: Pair, low: int) -> tuple[int, int]:

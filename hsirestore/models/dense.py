@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
-from hsirestore.models._layers import PresetConv2d, channels_last, check_input, conv3x3
+from hsirestore.models._layers import NEAR_ZERO, channels_last, check_input, conv1x1, conv3x3
 
 
 class DenseConnectedModule(nn.Module):
@@ -22,7 +22,7 @@ class DenseConnectedModule(nn.Module):
         self.dim, layers = check_integer("dim", dim), check_integer("layers", layers)
         growth = max(dim // 2, 1) if growth is None else check_integer("growth", growth)
         self.layers = nn.ModuleList(conv3x3(dim + layer * growth, growth) for layer in range(layers))
-        self.fuse = PresetConv2d(dim + layers * growth, dim, 1, passing=dim)
+        self.fuse = conv1x1(dim + layers * growth, dim, gain=NEAR_ZERO, passing=dim)
 
     def forward(self, x: Tensor) -> Tensor:
         check_input(self, x, "N, dim, H, W", self.dim)

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
-from hsirestore.models._layers import check_input, conv3x3, cropped_like, pad_to_multiple, per_band, run
+from hsirestore.models._layers import check_input, conv1x1, conv3x3, cropped_like, pad_to_multiple, per_band, run
 from hsirestore.models.dense import DenseConnectedModule
 from hsirestore.models.memory_augmented import MemoryAugmentedAttention
 
@@ -75,7 +75,7 @@ class MANDenoiser(nn.Module):
         self.encode = nn.ModuleList(stage(level) for level in (0, 1, 2))
         self.down = nn.ModuleList(nn.Conv2d(dim * level, dim * (level + 1), 2, stride=2) for level in (1, 2))
         self.up = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(dim * (level + 1), 4 * dim * level, 1), nn.PixelShuffle(2)) for level in (1, 2)
+            nn.Sequential(conv1x1(dim * (level + 1), 4 * dim * level), nn.PixelShuffle(2)) for level in (1, 2)
         )
         self.decode = nn.ModuleList(stage(level) for level in (0, 1))
         self.noise = conv3x3(dim, 1)

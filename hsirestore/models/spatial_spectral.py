@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer, check_positive
-from hsirestore.models._layers import ChannelNorm, channels_last, check_input, conv3x3, mlp, run
+from hsirestore.models._layers import NEAR_ZERO, ChannelNorm, branch_gain, channels_last, check_input, conv3x3, mlp, run
 from hsirestore.models.spatial_attention import SpatialAttentionBlock
 from hsirestore.models.spectral_attention import DeformableSpectralAttention
 
@@ -16,6 +16,9 @@ class SpatialSpectralBlock(nn.Module):
     With `n = LayerNorm(x)`, it computes `y = x + (SAB(n) − n) + spectral_scale · SEB(n)` and returns
     `y + MLP(LayerNorm(y))`. SAB carries its own identity path, which is taken out so that it counts once.
     `spatial`, `spectral` and `deformable` are the switches of the paper's Table 4. `pool` and `confined` go to SEB.
+
+    It starts close to passing `x` through. With `paper=True` its branches start at full size, and SAB and SEB have the
+    paper's arithmetic.
 
     >>> import torch
     >>> SpatialSpectralBlock(16)(torch.rand(1, 16, 9, 9)).shape
@@ -35,21 +38,22 @@ class SpatialSpectralBlock(nn.Module):
         spatial: bool = True,
         spectral: bool = True,
         deformable: bool = True,
-        confined: bool = False,
+        confined: bool | None = None,
+        paper: bool | None = None,
     ) -> None:
         super().__init__()
         self.dim, self.spectral_scale = check_integer("dim", dim), check_positive("spectral_scale", spectral_scale)
         self.norm = ChannelNorm(dim) if spatial or spectral else nn.Identity()
         self.spatial = (
-            SpatialAttentionBlock(dim, heads=heads, window=window, overlap=overlap, mlp_ratio=mlp_ratio)
+            SpatialAttentionBlock(dim, heads=heads, window=window, overlap=overlap, mlp_ratio=mlp_ratio, paper=paper)
             if spatial
             else None
         )
-        self.spectral = (
-            DeformableSpectralAttention(dim, pool=pool, deformable=deformable, confined=confined) if spectral else None
-        )
+        gate: dict[str, Any] = {"pool": pool, "deformable": deformable, "confined": confined, "paper": paper}
+        start = 1.0 if paper else min(1.0, NEAR_ZERO / spectral_scale)  # `spectral_scale` may do that already
+        self.spectral = DeformableSpectralAttention(dim, init_scale=start, **gate) if spectral else None
         self.mlp_norm = ChannelNorm(dim)
-        self.mlp = mlp(dim, check_positive("mlp_ratio", mlp_ratio))
+        self.mlp = mlp(dim, check_positive("mlp_ratio", mlp_ratio), gain=branch_gain(paper))
 
     def forward(self, x: Tensor) -> Tensor:
         check_input(self, x, "N, dim, H, W", self.dim)
@@ -78,7 +82,7 @@ class SpatialSpectralGroup(nn.Module):
         self.dim, self.checkpointing = check_integer("dim", dim), checkpointing
         depth = check_integer("depth", depth)
         self.blocks = nn.ModuleList(SpatialSpectralBlock(dim, **block_options) for _ in range(depth))
-        self.conv = conv3x3(dim, dim)
+        self.conv = conv3x3(dim, dim, gain=branch_gain(block_options.get("paper")))
 
     def forward(self, x: Tensor) -> Tensor:
         check_input(self, x, "N, dim, H, W", self.dim)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from hsirestore._core.algebra import local_mean
@@ -11,7 +10,8 @@ from hsirestore._core.resample import enlarge
 from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._layers import (
     ChannelNorm,
-    PresetConv2d,
+    at_least_float32,
+    branch_gain,
     channels_last,
     check_input,
     conv3x3,
@@ -41,8 +41,9 @@ class SSAformer(nn.Module):
         deformable: Keep the deformable convolutions in SEB.
         mlp_ratio: The width of each MLP, over `dim`.
         pool: The side of SEB's pooled grid.
-        confined: Keep SEB's offsets on that grid, so that its gates cannot die. It is not in the paper, and adds no
-            parameters.
+        confined: Keep SEB's offsets on that grid, so that its gates cannot die. It is on, unless `paper` is.
+        paper: Use the paper's exact arithmetic: attention to zeros beyond the image, gates that can die, and branches
+            that start at full size. Unless you state them, `paper` and `confined` follow the weights that you load.
         spectral_scale: The weight of SEB beside SAB.
         bicubic_skip: Predict the difference from bicubic enlargement, starting near zero. It is not in the paper,
             adds no parameters, and makes short training far more effective.
@@ -73,7 +74,8 @@ class SSAformer(nn.Module):
         deformable: bool = True,
         mlp_ratio: float = 4.0,
         pool: int = 1,
-        confined: bool = False,
+        confined: bool | None = None,
+        paper: bool | None = None,
         spectral_scale: float = 0.01,
         bicubic_skip: bool = False,
         local_contrast: bool = False,
@@ -95,6 +97,7 @@ class SSAformer(nn.Module):
             "mlp_ratio": mlp_ratio,
             "pool": pool,
             "confined": confined,
+            "paper": paper,
             "spectral_scale": spectral_scale,
             "spatial": spatial,
             "spectral": spectral,
@@ -115,12 +118,12 @@ class SSAformer(nn.Module):
             ChannelNorm(dim),
             *(SpatialSpectralGroup(**group) for _ in range(groups)),
             ChannelNorm(dim),
-            conv3x3(dim, dim),
+            conv3x3(dim, dim, gain=branch_gain(paper)),
         )
         self.upsample = nn.Sequential(
             conv3x3(dim, upsample_dim), nn.LeakyReLU(), *pixel_shuffles(upsample_dim, self.scale)
         )
-        self.output = PresetConv2d(upsample_dim, bands, 3, padding=1, gain=0.01 if bicubic_skip else 1)
+        self.output = conv3x3(upsample_dim, bands, gain=0.01 if bicubic_skip else 1)
 
     def forward(self, x: Tensor) -> Tensor:
         check_input(self, x, "N, bands, H, W", self.bands)
@@ -140,7 +143,7 @@ class SSAformer(nn.Module):
 @one_fx_node
 def _detail_and_contrast(x: Tensor) -> tuple[Tensor, Tensor]:
     """Each band less its local mean, over its local contrast; and that contrast."""
-    precise = x.to(torch.promote_types(x.dtype, torch.float32))
+    precise = at_least_float32(x)
     detail = precise - local_mean(local_mean(precise, 3), 3)
     contrast = local_mean(local_mean(detail.abs(), 5), 5)
     return (detail / (contrast + 1e-12)).to(x.dtype), contrast.to(x.dtype)

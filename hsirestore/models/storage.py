@@ -12,12 +12,14 @@ from torch import Tensor, nn
 
 from hsirestore._core.atomic import staged
 from hsirestore._core.checks import check_choice
+from hsirestore.models._layers import filled
+from hsirestore.models._recorded import RECORD
 from hsirestore.models.authors import Baseline
 from hsirestore.models.component_denoiser import ComponentDenoiser
 from hsirestore.models.man_denoiser import MANDenoiser
 from hsirestore.models.ssaformer import SSAformer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in 1, no block has a record of its arithmetic, which is then the paper's
 PRETRAINED = ("man-denoiser", "ssaformer-x2", "ssaformer-x4", "ssaformer-x8", "component-denoiser")
 
 Network = SSAformer | MANDenoiser | ComponentDenoiser | Baseline
@@ -73,15 +75,14 @@ def load(path: str | os.PathLike[str], *, device: torch.device | str = "cpu") ->
             metadata, names = file.metadata() or {}, file.keys()
             if metadata.get("format") != "hsirestore":
                 raise ValueError("it was not written by hsirestore.models.save")
-            if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
-                raise ValueError(f"it has format version {version}, and this release reads {FORMAT_VERSION}; upgrade")
-            tensors = {name: file.get_tensor(name).clone() for name in names}  # cloned to let go of the file
-        model = _build(metadata, tensors)
+            if (version := metadata.get("format_version")) not in ("1", str(FORMAT_VERSION)):
+                raise ValueError(f"it has format version {version}, and this release reads 1 and 2; upgrade")
+            tensors = {name: file.get_tensor(name) for name in names}
+            model = filled(_build(metadata, tensors), tensors)
     except safetensors.SafetensorError as error:
         raise ValueError(f"cannot load {path}: it is truncated, or not a safetensors file ({error})") from error
-    except ValueError as error:
+    except (RuntimeError, ValueError) as error:
         raise ValueError(f"cannot load {path}: {error}") from error
-    model.load_state_dict(tensors, assign=True)
     return model.to(device).eval()
 
 
@@ -102,8 +103,11 @@ def pretrained(name: str, *, device: torch.device | str = "cpu") -> Network:
 def _build(metadata: dict[str, str], tensors: dict[str, Tensor]) -> Network:
     """The network that `metadata` describes, without storage, once it is seen to match `tensors`."""
     architecture = _ARCHITECTURES[check_choice("architecture", metadata.get("architecture"), list(_ARCHITECTURES))]
+    has_records = metadata["format_version"] != "1"
     try:
         arguments: dict[str, Any] = json.loads(metadata["arguments"])
+        if architecture is SSAformer and not has_records:
+            arguments["paper"] = True
         # Even without storage, a billion blocks would take for ever to build.
         groups, depth, layers = (int(arguments.get(name, 1)) for name in ("groups", "depth", "layers"))
         if max(groups * depth, layers) > len(tensors):
@@ -113,7 +117,7 @@ def _build(metadata: dict[str, str], tensors: dict[str, Tensor]) -> Network:
     except (AttributeError, KeyError, OverflowError, RuntimeError, TypeError) as error:
         raise ValueError(f"its arguments describe no {architecture.__name__}: {str(error).splitlines()[0]}") from error
 
-    expected = model.state_dict()
+    expected = {name: x for name, x in model.state_dict().items() if has_records or not name.endswith(RECORD)}
     for name in sorted(expected.keys() | tensors.keys()):
         wanted, found = (_described(state.get(name)) for state in (expected, tensors))
         if wanted != found:

@@ -18,6 +18,7 @@ WAITING |= {aten.unique_dim, aten.unique_consecutive, aten.bincount, aten._linal
 # What the oldest torch that we support lacks on MPS.
 NOT_ON_MPS = {aten.cummax, aten._cummax_helper, aten.cummin, aten.poisson, aten.nanmedian, aten.kthvalue, aten.mode}
 NOT_ON_MPS |= {aten._linalg_eigh, aten._linalg_svd, aten.linalg_qr}
+NO_GRADIENT_ON_MPS = {aten.grid_sampler_2d, aten.index_copy, aten.index_copy_}
 # What raises on CUDA under `torch.use_deterministic_algorithms`.
 NOT_DETERMINISTIC = {aten.median.dim, aten.nanmedian.dim, aten.kthvalue.default}
 
@@ -136,7 +137,12 @@ class Accelerator(TorchDispatchMode):
             raise NotImplementedError(f"{func} is not currently implemented for the MPS device")
         if self.kind == "cuda" and torch.are_deterministic_algorithms_enabled() and func in NOT_DETERMINISTIC:
             raise RuntimeError(f"{func} does not have a deterministic implementation")
-        # This is judged going forward, since an exception in the simulated backward pass aborts the process.
+        # These are judged going forward, since an exception in the simulated backward pass aborts the process.
+        is_learning = any(x.requires_grad for x in tensors)
+        if self.kind == "mps" and is_learning and func.overloadpacket in NO_GRADIENT_ON_MPS:
+            raise NotImplementedError(f"{func} has no backward pass on the MPS device")
+        if is_learning and func is aten.grid_sampler_2d.default and torch.are_deterministic_algorithms_enabled():
+            raise RuntimeError(f"{func} has no deterministic gradient")
         is_padded_pool = func is aten.avg_pool2d.default and len(args) > 3 and any(args[3])
         if self.kind == "cuda" and is_padded_pool and args[0].requires_grad and not args[0].is_contiguous():
             raise RuntimeError(f"{func} has a wrong gradient for a padded channels-last input")

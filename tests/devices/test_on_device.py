@@ -344,6 +344,20 @@ def test_deterministic_mode(device, name, monkeypatch):
     torch.testing.assert_close(first, second, atol=0, rtol=0, equal_nan=True)
 
 
+@ANY_KIND
+@pytest.mark.parametrize("name", ["SSAformer", "SEB pooled", "DC"])
+def test_training_in_deterministic_mode(device, name, monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    build, shape = NETWORKS[name]
+    module, x = shaken(build()).to(device.name), torch.rand(shape).to(device.name).requires_grad_()
+    torch.use_deterministic_algorithms(True)
+    try:
+        first, second = (torch.autograd.grad(module(x).square().sum(), x)[0].cpu() for _ in range(2))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert first.equal(second)
+
+
 @pytest.mark.skipif(not SIMULATED, reason="a real device needs no proof that it refuses")
 class TestPlantedFaults:
     """Each fault works on the CPU, and the checks above must fail on it."""

@@ -12,11 +12,11 @@ from hsirestore.models import cross_band_attention, overlapping_attention
 from tests.helpers import reach, shaken
 
 
-def plain_oca(block, x):
+def plain_oca(block, x, paper=False):
     """One query at a time."""
     window, wide, size = block.window, block.key_window, block.dim // block.heads
     query, key, value = block.qkv(x).unflatten(1, (3, block.heads, size)).unbind(1)
-    key, value = (F.pad(part, [(wide - window) // 2, wide] * 2) for part in (key, value))
+    key, value, inside = (F.pad(part, [(wide - window) // 2, wide] * 2) for part in (key, value, x[0, 0] ** 0))
     table = block.position_table.view(window + wide - 1, window + wide - 1, block.heads)
     result = torch.zeros_like(query)
     for row, column in itertools.product(range(x.shape[2]), range(x.shape[3])):
@@ -24,17 +24,34 @@ def plain_oca(block, x):
         keys, values = (part[..., top : top + wide, left : left + wide].flatten(-2) for part in (key, value))
         bias = table[window - 1 - row % window :, window - 1 - column % window :][:wide, :wide].flatten(0, 1).T
         scores = (query[..., row, column, None] * keys).sum(2) / math.sqrt(size) + bias
+        if not paper:
+            scores = scores + inside[top : top + wide, left : left + wide].flatten().log().detach()
         result[..., row, column] = (scores.softmax(-1)[:, :, None] * values).sum(-1)
     return block.project(result.flatten(1, 2))
 
 
+@pytest.mark.parametrize("paper", [False, True])
 @given(
-    st.integers(1, 9), st.integers(1, 9), st.integers(1, 5), st.sampled_from([0, 0.3, 0.5, 1]), st.sampled_from([1, 3])
+    st.integers(1, 9), st.integers(1, 9), st.integers(1, 7), st.sampled_from([0, 0.3, 0.5, 1]), st.sampled_from([1, 3])
 )
-def test_oca_equals_a_loop_over_windows(height, width, window, overlap, heads):
-    block = shaken(models.OverlappingCrossAttention(24, heads=heads, window=window, overlap=overlap)).double()
+def test_oca_equals_a_loop_over_windows(paper, height, width, window, overlap, heads):
+    block = shaken(models.OverlappingCrossAttention(24, heads=heads, window=window, overlap=overlap, paper=paper))
     x = torch.randn(2, 24, height, width, dtype=torch.float64)
-    torch.testing.assert_close(block(x), plain_oca(block, x))
+    expected = plain_oca(block.double(), x, paper)
+    torch.testing.assert_close(block(x), expected)
+    with torch.no_grad():  # where the fused kernel runs
+        torch.testing.assert_close(block(x), expected)
+
+
+@pytest.mark.parametrize("window", [5, 8])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("gradients", [False, True])
+def test_oca_of_a_uniform_image_is_the_same_at_the_border(window, dtype, gradients):
+    block = shaken(models.OverlappingCrossAttention(8, heads=2, window=window, init_scale=1)).to(dtype)
+    with torch.set_grad_enabled(gradients):
+        result = block(torch.randn(1, 8, 1, 1).expand(1, 8, 27, 30).to(dtype))
+    middle = result[..., 12:13, 12:13].expand_as(result)
+    torch.testing.assert_close(result, middle, atol=8 * torch.finfo(dtype).eps, rtol=0)
 
 
 def test_oca_in_chunks_equals_the_loop(monkeypatch):
@@ -49,7 +66,7 @@ def test_oca_pads_the_head_size_for_fused_kernels(monkeypatch):
     monkeypatch.setattr(
         F, "scaled_dot_product_attention", lambda q, *a, **k: sizes.append(q.shape[-1]) or original(q, *a, **k)
     )
-    models.OverlappingCrossAttention(180)(torch.randn(1, 180, 5, 5))
+    models.OverlappingCrossAttention(180).requires_grad_(False)(torch.randn(1, 180, 5, 5))
     assert sizes == [48]
 
 
@@ -68,15 +85,6 @@ def test_the_spectral_gate_sees_the_whole_image_and_only_scales_channels(pool):
     gate = block(x) / block.features(x)
     torch.testing.assert_close(gate, gate[..., :1, :1].expand_as(gate))
     assert ((gate > 0) & (gate < 1)).all()
-
-
-@given(st.integers(1, 9), st.integers(1, 9), st.integers(1, 4))
-def test_the_gate_pools_as_torch_does(height, width, pool):
-    block, x = shaken(models.DeformableSpectralAttention(6, pool=pool)), torch.randn(2, 6, height, width)
-    features = block.features(x)
-    torch.testing.assert_close(
-        block(x), features * block.gate(F.adaptive_avg_pool2d(features, pool)).mean((2, 3), True)
-    )
 
 
 def test_a_block_counts_its_identity_path_once():
@@ -138,39 +146,29 @@ def test_a_dense_module_sees_one_pixel_further_for_each_layer():
     assert seen[0].any(0).any(0).nonzero().flatten().tolist() == list(range(2, 9))
 
 
-def test_training_on_more_windows_than_a_cuda_kernel_takes(monkeypatch):
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_more_windows_than_a_cuda_kernel_takes(monkeypatch, is_compiled):
     module, x = shaken(models.OverlappingCrossAttention(2, heads=1, window=1)), torch.rand(1, 2, 257, 256)
-    attend = torch.nn.functional.scaled_dot_product_attention
+    attend, batches = F.scaled_dot_product_attention, []
 
-    def with_cudas_limit(query, *arguments, **options):
-        assert len(query) <= 65535
+    def counted(query, *arguments, **options):
+        batches.append(len(query))
         return attend(query, *arguments, **options)
 
-    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", with_cudas_limit)
-    found = module(x.requires_grad_())
-    expected = module.project(module.qkv(x)[:, 4:])  # a window of one pixel attends to itself
-    torch.testing.assert_close(found, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(output.square().sum(), x) for output in (found, expected)))
+    monkeypatch.setattr(F, "scaled_dot_product_attention", counted)
+    if is_compiled:
+        found = torch.compile(module, fullgraph=True, backend="eager")(x)
+        torch.testing.assert_close(found, module.project(module.qkv(x)[:, 4:]))  # one pixel attends to itself
+    else:
+        module.to("meta")(x.to("meta"))
+    assert batches == [65535, 257 * 256 - 65535]
 
 
-@pytest.mark.parametrize("pool", [1, 3])
-@pytest.mark.parametrize("push", [-50.0, 50.0])
-def test_confined_offsets_cannot_kill_the_gate(pool, push):
-    def variation(confined):
-        torch.manual_seed(0)
-        block = models.DeformableSpectralAttention(12, pool=pool, confined=confined)
-        for layer in (block.gate[0], block.gate[2]):
-            layer.predict.bias.data.fill_(push)
-        return block.gate(torch.randn(9, 12, pool, pool)).std(0).min()
-
-    assert variation(confined=False) == 0
-    assert variation(confined=True) > 1e-4
-
-
-def test_a_confined_block_has_the_papers_parameters_and_starts_as_it_does():
-    paper, confined, x = (
-        *(models.DeformableSpectralAttention(12, confined=c) for c in (False, True)),
-        torch.rand(2, 12, 5, 5),
+def test_sert_splits_its_strips_too(monkeypatch):
+    attend, batches = F.scaled_dot_product_attention, []
+    monkeypatch.setattr(
+        F, "scaled_dot_product_attention", lambda q, *a, **k: batches.append(len(q)) or attend(q, *a, **k)
     )
-    confined.load_state_dict(paper.state_dict())
-    torch.testing.assert_close(confined(x), paper(x))
+    with torch.device("meta"):
+        models.SERT(8, dim=16, depths=[1], windows=[4], strips=[1], heads=2, slots=4)(torch.rand(1, 8, 600, 600))
+    assert max(batches) == 65535

@@ -65,10 +65,35 @@ def test_values_and_gradients_match(peer, kernel, stride, padding, dilation, gro
 
 
 @given(pairs(1, 4), pairs(1, 2), pairs(0, 2), pairs(1, 2))
-def test_the_module_starts_as_a_plain_convolution(kernel, stride, padding, dilation):
+def test_the_module_starts_as_a_plain_convolution_even_after_kaiming(kernel, stride, padding, dilation):
     layer = DeformConv2d(4, 6, kernel, stride=stride, padding=padding, dilation=dilation, groups=2, offset_groups=2)
+    layer.apply(lambda part: isinstance(part, torch.nn.Conv2d) and torch.nn.init.kaiming_normal_(part.weight))
     x = torch.randn(2, 4, 9, 8)
     torch.testing.assert_close(layer(x), F.conv2d(x, layer.weight, layer.bias, stride, padding, dilation, 2))
+
+
+@pytest.mark.parametrize("size", [(24, 24), (1, 1), (7, 100), (33, 600)])
+@pytest.mark.parametrize("way", ["grid_sample", "corners", "torchvision"])
+def test_at_zero_offset_the_slope_is_towards_the_next_pixel(size, way):
+    convolve = pytest.importorskip("torchvision").ops.deform_conv2d if way == "torchvision" else deform_conv2d
+    x, offset = torch.randn(1, 1, *size), torch.zeros(1, 2, *size, requires_grad=True)
+
+    def total(offset):
+        return convolve(x, offset, torch.ones(1, 1, 1, 1)).sum()
+
+    slopes = torch.func.grad(total)(offset) if way == "corners" else torch.autograd.grad(total(offset), offset)[0]
+    torch.testing.assert_close(slopes, torch.cat([F.pad(x, (0, 0, -1, 1)), F.pad(x, (-1, 1, 0, 0))], 1) - x)
+
+
+def test_the_plain_formula_has_the_values_and_gradients_of_a_loop():
+    x, offset, weight = (torch.randn(shape).double() for shape in [(2, 4, 6, 7), (2, 18, 6, 7), (3, 4, 3, 3)])
+
+    def energy(convolve, x, offset):
+        return convolve(x, 3 * offset, weight, None, (1, 1), (1, 1), (1, 1), None).square().sum()
+
+    found = torch.func.grad_and_value(energy, (1, 2))(deform_conv2d, x, offset)
+    expected = energy(plain, x.requires_grad_(), offset.requires_grad_())
+    torch.testing.assert_close(found, (torch.autograd.grad(expected, (x, offset)), expected))
 
 
 def test_bfloat16_keeps_its_place_on_a_wide_map():

@@ -80,6 +80,16 @@ def test_a_rewritten_weight_is_used_and_learns(case, rewrite):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("images", [1, 16])  # for which a CPU takes different kernels
+def test_gradients_have_their_weights_strides_or_ddp_would_warn(name, images):
+    build, shape = NETWORKS[name]
+    module = build()
+    module(torch.rand(images, *shape[1:])).square().sum().backward()
+    trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+    assert [name for name, weight in trained.items() if weight.grad.stride() != weight.stride()] == []
+
+
+@pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize("order", [list, reversed])
 def test_resetting_every_part_is_as_building_anew(name, order, monkeypatch):
     """With each random draw replaced by a constant that shows its parameters."""
@@ -105,6 +115,11 @@ def test_two_flop_counters_agree_and_see_every_layer(case):
         assert 2 * products <= counter.get_total_flops() < 5 * products  # with the zeros that pad its heads of 2 to 8
     else:
         assert counter.get_total_flops() == 2 * products
+
+
+def test_convolutions_are_of_the_exact_type_that_counters_such_as_thop_look_up():
+    for network in (NETWORKS["SSAformer with skip"][0](), models.MANDenoiser()):
+        assert {type(x) for x in weighted(network).values() if not isinstance(x, models.DeformConv2d)} == {nn.Conv2d}
 
 
 def test_the_flops_of_attention_by_hand():

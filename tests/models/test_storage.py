@@ -37,6 +37,7 @@ def test_a_network_saved_after_small_patches_loads_and_runs_larger(build, dtype)
     Path("model.safetensors").write_bytes(b"")  # the network must not depend on its file
     torch.testing.assert_close(loaded(x), model(x))
     assert not loaded.training
+    assert [each.stride() for each in loaded.parameters()] == [each.stride() for each in build().parameters()]
     assert all(parameter.requires_grad for parameter in loaded.parameters())
 
 
@@ -63,13 +64,14 @@ def test_what_could_not_be_loaded_is_not_saved():
         (lambda path: path.write_bytes(path.read_bytes()[:-100]), "truncated"),
         (lambda path: torch.save({}, path), "not a safetensors file"),
         (lambda path: safetensors.torch.save_file({"w": torch.ones(1)}, path), "not written by hsirestore"),
-        (lambda path: rewrite(path, format_version="2"), "format version 2"),
+        (lambda path: rewrite(path, format_version="3"), "format version 3"),
         (lambda path: rewrite(path, architecture="os.system"), "architecture must be"),
         (lambda path: rewrite(path, arguments={"groups": 10**9}), "more layers"),
         (lambda path: rewrite(path, arguments={"dim": 10**6}), "ask for"),
         (lambda path: rewrite(path, arguments={"dim": 10**30}), "describe no SSAformer"),
         (lambda path: rewrite(path, arguments={"window": 10**5}), "window must be"),
         (lambda path: rewrite(path, arguments={"colour": 1}), "colour"),
+        (lambda path: rewrite(path, arguments={"paper": True}), "saved with paper=False"),
     ],
 )
 def test_a_bad_file_is_refused(spoil, message):
@@ -80,12 +82,16 @@ def test_a_bad_file_is_refused(spoil, message):
         models.load(path)
 
 
-@pytest.mark.parametrize("name", ["ssaformer", "man-denoiser", "component-denoiser"])
-def test_files_of_format_1_still_give_their_outputs(name):
-    stored = ROOT / "tests/stored/format-1"
-    expected = np.load(stored / "outputs.npz")
-    result = models.load(stored / f"{name}.safetensors")(torch.from_numpy(expected["input"]))
-    torch.testing.assert_close(result, torch.from_numpy(expected[name]), atol=1e-4, rtol=1e-4)
+@pytest.mark.parametrize(
+    "name", ["format-1/ssaformer", "format-1/man-denoiser", "format-1/component-denoiser", "model-format-2/ssaformer"]
+)
+def test_stored_files_give_their_outputs_and_again_once_saved_anew(name):
+    stored = ROOT / f"tests/stored/{name}.safetensors"
+    expected = np.load(stored.with_name("outputs.npz"))
+    models.save(models.load(stored), "anew.safetensors")
+    for path in (stored, "anew.safetensors"):
+        result = models.load(path)(torch.from_numpy(expected["input"]))
+        torch.testing.assert_close(result, torch.from_numpy(expected[stored.stem]), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", PRETRAINED)

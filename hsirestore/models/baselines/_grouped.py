@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
 from hsirestore._core.layout import MAX_BANDS
-from hsirestore.models._layers import conv3x3
+from hsirestore.models._layers import conv1x1, conv3x3
 from hsirestore.models.baselines._checkpoints import Rule
 
 _RESIDUAL_SCALE = 0.1
@@ -56,14 +56,14 @@ def spatial_residual(dim: int) -> Residual:
 
 
 def spectral_residual(dim: int) -> Residual:
-    return Residual(nn.Conv2d(dim, dim, 1), nn.ReLU(), nn.Conv2d(dim, dim, 1), _ChannelAttention(dim))
+    return Residual(conv1x1(dim, dim), nn.ReLU(), conv1x1(dim, dim), _ChannelAttention(dim))
 
 
 class _ChannelAttention(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
         squeezed = max(dim // _REDUCTION, 1)
-        self.gate = nn.Sequential(nn.Conv2d(dim, squeezed, 1), nn.ReLU(), nn.Conv2d(squeezed, dim, 1), nn.Sigmoid())
+        self.gate = nn.Sequential(conv1x1(dim, squeezed), nn.ReLU(), conv1x1(squeezed, dim), nn.Sigmoid())
 
     def forward(self, x: Tensor) -> Tensor:
         result: Tensor = x * self.gate(x.mean((2, 3), keepdim=True))

@@ -12,16 +12,16 @@ from hsirestore._core.resample import enlarge
 from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._layers import (
     ChannelNorm,
-    PresetConv2d,
     channels_last,
     check_input,
+    conv1x1,
     conv3x3,
     mlp,
     pixel_shuffles,
 )
 from hsirestore.models.baselines._checkpoints import TRANSFORMER_RULES, Layout, Rule, Shapes
 from hsirestore.models.baselines._grouped import RESIDUAL_RULES, BandGroups, spatial_residual, spectral_residual
-from hsirestore.models.deform_conv import deform_conv2d
+from hsirestore.models.deform_conv import OffsetPredictor, deform_conv2d
 
 
 class MSDformer(nn.Module):
@@ -95,8 +95,8 @@ class _GroupedEmbedding(nn.Module):
         self.activation = nn.PReLU()
         self.spatial = spatial_residual(dim)
         self.spectral = nn.ModuleList(spectral_residual(dim) for _ in groups.starts)
-        self.to_bands = nn.ModuleList(nn.Conv2d(dim, groups.size, 1) for _ in groups.starts)
-        self.output = nn.Conv2d(bands, dim, 1)
+        self.to_bands = nn.ModuleList(conv1x1(dim, groups.size) for _ in groups.starts)
+        self.output = conv1x1(bands, dim)
 
     def forward(self, x: Tensor) -> Tensor:
         parts = []
@@ -114,9 +114,9 @@ class _Block(nn.Module):
         super().__init__()
         self.attention_norm = ChannelNorm(dim)
         self.query = _DeformableQuery(dim)
-        self.qkv = nn.Conv2d(dim, 3 * dim, 1, bias=False)
+        self.qkv = conv1x1(dim, 3 * dim, bias=False)
         self.temperature = nn.Parameter(torch.ones(heads, 1, 1))
-        self.project = nn.Conv2d(dim, dim, 1, bias=False)
+        self.project = conv1x1(dim, dim, bias=False)
         self.mlp_norm = ChannelNorm(dim)
         self.mlp = mlp(dim, 4)
 
@@ -136,7 +136,7 @@ class _DeformableQuery(nn.Conv2d):
 
     def __init__(self, dim: int) -> None:
         super().__init__(dim, dim, 3, padding=1, bias=False)
-        self.predict = PresetConv2d(dim, 18, 3, padding=1, gain=0)
+        self.predict = OffsetPredictor(dim, 18, padding=1)
 
     def forward(self, input: Tensor) -> Tensor:
         return deform_conv2d(input, self.predict(input), self.weight, padding=1)

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.fx import Proxy
 
 from hsirestore._core.resample import mirrored
-from hsirestore._core.tracing import one_fx_node
-from hsirestore.models._layers import channels_last, check_input, conv3x3
+from hsirestore._core.tracing import may_need_gradient, one_fx_node
+from hsirestore.models._layers import channels_last, check_input, conv1x1, conv3x3
 from hsirestore.models.baselines._checkpoints import Layout, Rule
 
 _NEIGHBOURS = 36
@@ -69,7 +69,7 @@ class _BandDenoiser(nn.Module):
         super().__init__()
         squeezed = _NEIGHBOURS // 8
         self.gate = nn.Sequential(
-            nn.Conv2d(_NEIGHBOURS, squeezed, 1, bias=False), nn.ReLU(), nn.Conv2d(squeezed, _NEIGHBOURS, 1, bias=False)
+            conv1x1(_NEIGHBOURS, squeezed, bias=False), nn.ReLU(), conv1x1(squeezed, _NEIGHBOURS, bias=False)
         )
         self.embed_band = conv3x3(2, _SHALLOW // 2)
         self.embed_neighbours = conv3x3(2 * _NEIGHBOURS, _SHALLOW // 2)
@@ -98,7 +98,7 @@ class _PartlyDense(nn.Module):
         inputs = [dim] + [dim + _GROWTH] * 4
         self.plain = nn.ModuleList(conv3x3(size, _GROWTH // 2) for size in inputs)
         self.dilated = nn.ModuleList(nn.Conv2d(size, _GROWTH // 2, 3, padding=2, dilation=2) for size in inputs)
-        self.fuse = nn.Conv2d(dim + len(inputs) * _GROWTH, _GROWTH, 1)
+        self.fuse = conv1x1(dim + len(inputs) * _GROWTH, _GROWTH)
 
     def forward(self, x: Tensor) -> Tensor:
         outputs: list[Tensor] = []
@@ -122,7 +122,7 @@ def _with_neighbours(x: Tensor) -> Tensor:
 
 def _in_runs(each_band: Tensor, x: Tensor) -> list[Tensor]:
     """A few bands at a time. With gradients every activation is kept anyway, and a graph has no loop."""
-    if torch.is_grad_enabled() or torch.compiler.is_compiling() or isinstance(x, Proxy):
+    if may_need_gradient() or torch.compiler.is_compiling() or isinstance(x, Proxy):
         return [each_band]
     return list(each_band.split(max(1, _AT_ONCE // int(x.shape[2] * x.shape[3]))))
 

@@ -11,7 +11,17 @@ from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer, check_number
 from hsirestore._core.tracing import one_fx_node
-from hsirestore.models._layers import ChannelNorm, attend, channels_last, check_input, conv3x3, cropped_like, mlp
+from hsirestore.models._attend import attend
+from hsirestore.models._layers import (
+    ChannelNorm,
+    channels_last,
+    check_input,
+    conv1x1,
+    conv3x3,
+    cropped_like,
+    mlp,
+    with_gradients_strides,
+)
 from hsirestore.models.baselines._checkpoints import TRANSFORMER_RULES, Layout, Rule, Shapes, as_pointwise
 from hsirestore.models.memory_attention import MemoryAttention
 
@@ -103,11 +113,11 @@ class _Block(nn.Module):
         super().__init__()
         self.half_dim, self.roll, self.drop = dim // 2, roll, drop
         self.attention_norm = ChannelNorm(dim)
-        self.qkv = nn.Conv2d(dim, 3 * dim, 1)
+        self.qkv = conv1x1(dim, 3 * dim)
         self.tall = _StripAttention(dim // 2, heads // 2, (window, strip))
         self.wide = _StripAttention(dim // 2, heads // 2, (strip, window))
         self.spectral = _SpectralEnhancement(dim, window, slots, rank)
-        self.project = nn.Conv2d(dim, dim, 1)
+        self.project = conv1x1(dim, dim)
         self.mlp_norm = ChannelNorm(dim)
         self.mlp = mlp(dim, 2)
 
@@ -132,13 +142,13 @@ class _StripAttention(nn.Module):
 
     def __init__(self, dim: int, heads: int, strip: tuple[int, int]) -> None:
         super().__init__()
-        self.heads, self.strip, self.scale = heads, strip, (dim // heads) ** -0.5
-        self.position = nn.Conv2d(dim, dim, 3, padding=1, groups=dim)
+        self.heads, self.strip = heads, strip
+        self.position = with_gradients_strides(nn.Conv2d(dim, dim, 3, padding=1, groups=dim))
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         strips = [_cut(x, *self.strip) for x in (query, key, value)]
         q, k, v = (x.flatten(2).unflatten(1, (self.heads, -1)).mT for x in strips)
-        mixed = attend(q, k, v, self.scale).mT.reshape_as(strips[2])
+        mixed = attend(q, k, v).mT.reshape_as(strips[2])
         return _joined(mixed + self.position(strips[2]), value)
 
 
@@ -147,7 +157,7 @@ class _SpectralEnhancement(nn.Module):
         super().__init__()
         self.window = window
         self.mlp = mlp(dim, 1 / 4)
-        self.memory = MemoryAttention(dim, slots=slots, width=rank, scale=rank**-0.5)
+        self.memory = MemoryAttention(dim, slots=slots, width=rank, scale=rank**-0.5, init_scale=1)
 
     def forward(self, x: Tensor) -> Tensor:
         windows = _cut(self.mlp(x), self.window, self.window)
