@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +12,7 @@ import torchvision
 from skimage.metrics import structural_similarity
 from spandrel.architectures.HAT.__arch.HAT import HAT, OCAB
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.measuring import Work, heading, megabytes, row, seconds
@@ -25,6 +26,7 @@ class Race(NamedTuple):
     ours: Work
     theirs: Work
     tolerance: float = 1e-5
+    checked: Work | None = None  # what must equal the peer, if that is not `ours`
 
 
 def metric_races(device: str) -> Iterator[Race]:
@@ -55,7 +57,8 @@ def metric_races(device: str) -> Iterator[Race]:
 
 
 def attention_races(device: str) -> Iterator[Race]:
-    ours = models.SpatialAttentionBlock(180, heads=6, window=16, overlap=0.5, mlp_ratio=2).to(device)
+    block = partial(models.SpatialAttentionBlock, 180, heads=6, window=16, overlap=0.5, mlp_ratio=2)
+    ours, default = block(paper=True).to(device), block().to(device)
     theirs = OCAB(180, (128, 128), window_size=16, overlap_ratio=0.5, num_heads=6, mlp_ratio=2).to(device)
     index = HAT.calculate_rpi_oca(SimpleNamespace(window_size=16, overlap_ratio=0.5)).to(device)
     twins = {"attention_norm": "norm1", "attention.qkv": "qkv", "attention.project": "proj", "mlp_norm": "norm2"}
@@ -68,13 +71,16 @@ def attention_races(device: str) -> Iterator[Race]:
         theirs.relative_position_bias_table.copy_(ours.attention.position_table.roll(int(index.min()), 0))
     tokens = torch.randn(1, 128 * 128, 180, device=device, requires_grad=True)
 
-    def run_ours() -> Tensor:
-        return ours(tokens.view(1, 128, 128, 180).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1, 2)
+    def run(block: nn.Module) -> Tensor:
+        return block(tokens.view(1, 128, 128, 180).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1, 2)
 
-    name = "`SpatialAttentionBlock`, 180×128×128"
-    yield from forward_and_backward(
-        name, "spandrel's OCAB", run_ours, lambda: theirs(tokens, (128, 128), index), [tokens], [ours, theirs]
-    )
+    def races(block: nn.Module) -> Iterator[Race]:
+        name, peer = "`SpatialAttentionBlock`, 180×128×128", partial(theirs, tokens, (128, 128), index)
+        return forward_and_backward(name, "spandrel's OCAB", partial(run, block), peer, [tokens], [block, theirs])
+
+    # The peer attends to zeros beyond the image. So `paper=True` is checked against it, and the default is timed.
+    for timed, checked in zip(races(default), races(ours), strict=True):
+        yield timed._replace(checked=checked.ours)
 
 
 def deform_races(device: str) -> Iterator[Race]:
@@ -143,26 +149,57 @@ def flop_rate(device: str) -> None:
     )
 
 
+class Operations(TorchDispatchMode):
+    """Counts those that are not views, each of which is about one launch of a kernel on a GPU."""
+
+    count = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += not func.is_view
+        return func(*args, **kwargs or {})
+
+
+def operation_count() -> None:
+    heading("Operations in a training step", "Forward", "Backward", "Both")
+    for device in ("meta", "cpu"):
+        with torch.device(device):
+            model, x = models.SSAformer(31, 4, dim=48), torch.rand(2, 31, 16, 16)
+        with Operations() as forward:
+            loss = model(x).abs().mean()
+        with Operations() as backward:
+            loss.backward()
+        row(f"`SSAformer(31, 4, dim=48)`, {device}", forward.count, backward.count, forward.count + backward.count)
+
+
 def main() -> None:
     groups = {"metrics": metric_races, "attention": attention_races, "deform": deform_races, "resize": resize_races}
+    everything = [*groups, "flops", "operations"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--only", choices=[*groups, "flops"], nargs="+", default=[*groups, "flops"])
+    parser.add_argument("--only", choices=everything, nargs="+", default=everything)
     args = parser.parse_args()
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
 
-    heading("Work", "Peer", "Ours, s", "Peer, s", "Speed-up", "Ours, MB", "Peer, MB")
+    if groups.keys() & args.only:
+        heading("Work", "Peer", "Ours, s", "Peer, s", "Speed-up", "Ours, MB", "Peer, MB")
     for race in (race for name in args.only if name in groups for race in groups[name](args.device)):
         both = (race.ours, race.theirs)
         torch.testing.assert_close(
-            race.ours(), race.theirs(), atol=race.tolerance, rtol=race.tolerance, check_dtype=False, check_device=False
+            (race.checked or race.ours)(),
+            race.theirs(),
+            atol=race.tolerance,
+            rtol=race.tolerance,
+            check_dtype=False,
+            check_device=False,
         )
         ours, theirs = seconds(*both, device=args.device)
         memory = (f"{megabytes(work, args.device):.0f}" for work in both)
         row(race.name, race.peer_name, f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.1f}×", *memory)
     if "flops" in args.only:
         flop_rate(args.device)
+    if "operations" in args.only:
+        operation_count()
 
 
 if __name__ == "__main__":

@@ -15,12 +15,16 @@ from hsirestore import degrade, losses, metrics, models
 
 BANDS, SCALE, SIDE, BATCH = 31, 4, 48, 8
 SMALL = {"dim": 48, "groups": 2, "depth": 2, "heads": 3, "window": 4, "mlp_ratio": 2, "upsample_dim": 32}
-SMALL |= {"spectral_scale": 1.0, "confined": True, "bicubic_skip": True, "local_contrast": True}
+SMALL |= {"spectral_scale": 1.0, "bicubic_skip": True, "local_contrast": True}
 VARIANTS = {"Whole": None, "No SAB": "spatial", "No SEB": "spectral", "No DC": "deformable"}
 
 
 def evenly(cube: Tensor) -> Tensor:
     return cube[torch.linspace(0, len(cube) - 1, BANDS).round().long()]
+
+
+def scenes_in(folder: Path) -> list[Tensor]:
+    return [read_cube(path) for path in sorted(folder.glob("*.npz")) if not path.name.startswith("cave")]
 
 
 def gains(model: nn.Module, cubes: list[Tensor]) -> tuple[float, float]:
@@ -57,7 +61,7 @@ def main() -> None:
     parser = loop.options(__doc__, steps=3500, lr=2e-3, output="a folder for the runs, which are resumed")
     parser.add_argument("test", type=Path, help="a folder of scenes to score on; those named cave_* are left out")
     args = parser.parse_args()
-    cubes = [read_cube(path) for path in sorted(args.test.glob("*.npz")) if not path.name.startswith("cave")]
+    cubes = scenes_in(args.test)
     seeds = args.seed, args.seed + 1
     runs = {(name, seed): trained(switch, seed, args) for seed in seeds for name, switch in VARIANTS.items()}
 
