@@ -10,7 +10,7 @@ from hsirestore._core.fused import fused_or_plain
 from hsirestore._core.tracing import is_exporting, is_traced, one_fx_node
 
 _FEW_PAIRS = 1024  # of a query and a key; with so few, a CPU's fused attention takes twice the time
-_CPU_SCORES = 2**20  # in flight at once in the plain formula: about a CPU's cache
+_CPU_SCORES = 2**22  # in flight at once in the plain formula: about a CPU's last cache
 _MAX_SETS = 65535  # CUDA's fused kernels put the batch on a grid axis of this length
 
 
