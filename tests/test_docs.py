@@ -116,12 +116,22 @@ def test_a_recipe_resumes_to_the_same_weights(run, recipe):
     torch.testing.assert_close(*(models.load(f"{name}.safetensors").state_dict() for name in ("resumed", "straight")))
 
 
+def test_the_host_trains_and_scores_each_block(run):
+    Path("scenes").mkdir()
+    for name in ("a", "b"):
+        np.savez(f"scenes/{name}.npz", cube=io.sample().data[10:60, :40, :36])
+    table = run("benchmarks/recipes/blocks.py", "scenes", "runs", "--steps", "2", "--seeds", "1")
+    rows = {cells[1]: cells[2:] for cells in (re.split(r" ?\| ?", line) for line in table.strip().splitlines())}
+    assert {"`ChannelAttention`", "`MemoryAugmentedAttention`"} < rows.keys()
+    assert float(rows["No block"][2]) == float(rows["No block"][4]) == 0  # two convolutions cannot tell a tile's middle
+
+
 def test_the_ablations_train_and_score_each_variant(run):
     Path("scenes").mkdir()
     for name in ("a", "b"):
         np.savez(f"scenes/{name}.npz", cube=io.sample().data[10:60, :48, :48])
     table = run("benchmarks/recipes/ablations.py", "scenes", "runs", "scenes", "--steps", "1", "--set", '{"dim": 6}')
-    counts = [int(count.replace(",", "")) for count in re.findall(r"^\| (?:Whole|No \w+) \| ([\d,]+)", table, re.M)]
+    counts = [int(count.replace(",", "")) for count in re.findall(r"^\| (?:Whole|No [\w ]+) \| ([\d,]+)", table, re.M)]
     assert len(counts) == 4
     assert counts[0] > max(counts[1:])
 

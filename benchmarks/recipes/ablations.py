@@ -16,7 +16,7 @@ from hsirestore import degrade, losses, metrics, models
 BANDS, SCALE, SIDE, BATCH = 31, 4, 48, 8
 SMALL = {"dim": 48, "groups": 2, "depth": 2, "heads": 3, "window": 4, "mlp_ratio": 2, "upsample_dim": 32}
 SMALL |= {"spectral_scale": 1.0, "bicubic_skip": True, "local_contrast": True}
-VARIANTS = {"Whole": None, "No SAB": "spatial", "No SEB": "spectral", "No DC": "deformable"}
+VARIANTS = {"Whole": None, "No SAB": "spatial", "No SEB": "spectral", "No deformable convolution": "deformable"}
 
 
 def evenly(cube: Tensor) -> Tensor:
