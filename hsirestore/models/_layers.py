@@ -7,9 +7,7 @@ A block calls each of its children, and never changes a child's output in place,
 layer's `reset_parameters` gives its own parameters their start.
 """
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import TypeVar
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -17,18 +15,10 @@ from torch import Tensor, nn
 from torch.fx import Proxy
 from torch.utils.checkpoint import checkpoint
 
-from hsirestore._core.checks import check_number
 from hsirestore._core.tracing import is_transformed, one_fx_node
+from hsirestore.models._convolutions import conv1x1, conv3x3
 
-Network = TypeVar("Network", bound=nn.Module)
 PresetConv2d = nn.Conv2d  # as networks that 0.2.0 pickled name it
-NEAR_ZERO = 0.02  # the size at which a residual branch's last layer starts, over the usual one
-
-
-def branch_gain(paper: bool | None = None, init_scale: float | None = None) -> float:
-    if init_scale is not None:
-        return check_number("init_scale", init_scale, 0, 10)
-    return 1.0 if paper else NEAR_ZERO
 
 
 def check_input(module: nn.Module, x: Tensor, layout: str, channels: int | None) -> None:
@@ -61,6 +51,11 @@ def at_least_float32(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
+def along_channels(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Apply a function of the last axis to the channels. For free sizes, torch's compiler fails on a bare view."""
+    return channels_last(function(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2))
+
+
 def windows_across(size: int, window: int) -> int:
     """How many windows cover `size` pixels."""
     count = (size + window - 1) // window
@@ -89,53 +84,6 @@ def run(module: Callable[[Tensor], Tensor], x: Tensor, checkpointing: bool) -> T
     return module(x)
 
 
-def conv3x3(inputs: int, outputs: int, *, gain: float = 1.0) -> nn.Conv2d:
-    return _preset(nn.Conv2d(inputs, outputs, 3, padding=1), gain, 0)
-
-
-def conv1x1(inputs: int, outputs: int, *, gain: float = 1.0, passing: int = 0, bias: bool = True) -> nn.Conv2d:
-    """It starts at `gain` times the usual size, except that it passes on its first `passing` channels."""
-    return _preset(nn.Conv2d(inputs, outputs, 1, bias=bias), gain, passing)
-
-
-def _preset(conv: nn.Conv2d, gain: float, passing: int) -> nn.Conv2d:
-    """Not by a subclass, which FLOP counters such as thop would leave out."""
-    if gain != 1 or passing:
-        conv.reset_parameters = partial(_restart, conv, gain, passing)  # type: ignore[method-assign]
-        _scale(conv, gain, passing)
-    return with_gradients_strides(conv)
-
-
-def _restart(conv: nn.Conv2d, gain: float, passing: int) -> None:
-    nn.Conv2d.reset_parameters(conv)
-    _scale(conv, gain, passing)
-
-
-def _scale(conv: nn.Conv2d, gain: float, passing: int) -> None:
-    with torch.no_grad():
-        for parameter in conv.parameters():
-            parameter.mul_(gain)
-    if passing:
-        nn.init.dirac_(conv.weight[:, :passing])
-
-
-def with_gradients_strides(conv: nn.Conv2d) -> nn.Conv2d:
-    """A weight that lies alike in both layouts is labelled channels-last, as its gradient will be.
-
-    `DistributedDataParallel` compares the strides of the two, even along axes of length 1, and warns if they differ.
-    """
-    is_either = conv.weight.is_contiguous(memory_format=torch.channels_last)
-    return conv.to(memory_format=torch.channels_last) if is_either else conv
-
-
-def filled(model: Network, tensors: Mapping[str, Tensor]) -> Network:
-    """A network from the meta device, with copies of `tensors` that keep their dtype and take its strides."""
-    empty = model.state_dict()
-    copies = {name: torch.empty_like(empty[name], dtype=x.dtype, device="cpu").copy_(x) for name, x in tensors.items()}
-    model.load_state_dict(copies, assign=True)
-    return model
-
-
 def pixel_shuffles(dim: int, scale: int) -> nn.Sequential:
     """Enlarges by any product of twos and threes, with a convolution before each step."""
     layers = nn.Sequential()
@@ -155,14 +103,14 @@ class _ChannelGELU(nn.Module):
     """GELU on a contiguous view of a channels-last tensor, for which a CPU has a faster kernel."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.gelu(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return along_channels(F.gelu, input)
 
 
 class ChannelNorm(nn.LayerNorm):
     """LayerNorm over the channels of each pixel of an `(N, dim, H, W)` tensor."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return along_channels(super().forward, input)
 
 
 def per_band(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from einops import EinopsError
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_choice, prefixing_errors
-from hsirestore.models._layers import filled
+from hsirestore.models._convolutions import filled
 from hsirestore.models.baselines import fcnn3d, gdrrn, hsdt, msdformer, partial_dnet, qrnn3d, sert, sspsr
 from hsirestore.models.baselines._checkpoints import Layout, Shapes
 

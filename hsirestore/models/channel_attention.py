@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
 from hsirestore._core.tracing import one_fx_node
-from hsirestore.models._layers import channels_last, check_input, conv1x1
+from hsirestore.models._convolutions import conv1x1
+from hsirestore.models._layers import channels_last, check_input
 from hsirestore.models._recorded import Recorded
 from hsirestore.models.deform_conv import DeformConv2d, deform_conv2d
 

@@ -8,15 +8,8 @@ from torch import Tensor, nn
 
 from hsirestore._core.algebra import local_mean
 from hsirestore._core.checks import check_integer
-from hsirestore.models._layers import (
-    at_least_float32,
-    channels_last,
-    check_input,
-    conv1x1,
-    conv3x3,
-    cropped_like,
-    pad_to_multiple,
-)
+from hsirestore.models._convolutions import conv1x1, conv3x3
+from hsirestore.models._layers import at_least_float32, channels_last, check_input, cropped_like, pad_to_multiple
 
 
 class ComponentDenoiser(nn.Module):

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
 from hsirestore._core.tracing import is_traced, one_fx_node
-from hsirestore.models._layers import at_least_float32, branch_gain, check_input, conv1x1, per_band, windows_across
+from hsirestore.models._convolutions import branch_gain, conv1x1
+from hsirestore.models._layers import at_least_float32, check_input, per_band, windows_across
 
 _MAX_SCORES = 2**24  # band-to-band scores in flight at once, without gradients
 

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
-from hsirestore.models._layers import NEAR_ZERO, channels_last, check_input, conv1x1, conv3x3
+from hsirestore.models._convolutions import NEAR_ZERO, conv1x1, conv3x3
+from hsirestore.models._layers import channels_last, check_input
 
 
 class DenseConnectedModule(nn.Module):

@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
-from hsirestore.models._layers import check_input, conv1x1, conv3x3, cropped_like, pad_to_multiple, per_band, run
+from hsirestore.models._convolutions import conv1x1, conv3x3
+from hsirestore.models._layers import check_input, cropped_like, pad_to_multiple, per_band, run
 from hsirestore.models.dense import DenseConnectedModule
 from hsirestore.models.memory_augmented import MemoryAugmentedAttention
 

@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer, check_positive
-from hsirestore.models._layers import branch_gain, channels_last, check_input, conv1x1
+from hsirestore.models._convolutions import branch_gain, conv1x1
+from hsirestore.models._layers import along_channels, channels_last, check_input
 
 
 class MemoryAttention(nn.Module):
@@ -44,6 +45,6 @@ class MemoryAttention(nn.Module):
         check_input(self, x, "N, dim, H, W", self.dim)
         memory = self.memory[:, :, None, None]
         scores = F.conv2d(self.query(channels_last(x)), memory.transpose(0, 1) * self.scale)
-        weights = scores.permute(0, 2, 3, 1).softmax(-1).permute(0, 3, 1, 2)
-        result: Tensor = self.project(F.conv2d(channels_last(weights), memory))
+        weights = along_channels(lambda last: last.softmax(-1), scores)
+        result: Tensor = self.project(F.conv2d(weights, memory))
         return result

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from hsirestore._core.checks import check_integer, check_number
 from hsirestore._core.tracing import is_traced, one_fx_node
 from hsirestore.models._attend import attend
-from hsirestore.models._layers import branch_gain, channels_last, check_input, conv1x1, cropped_like, windows_across
+from hsirestore.models._convolutions import branch_gain, conv1x1
+from hsirestore.models._layers import channels_last, check_input, cropped_like, windows_across
 from hsirestore.models._recorded import RECORD, Recorded
 
 # Keys and values in flight at once: about a CPU's cache, or enough to keep a GPU busy.
@@ -62,7 +63,7 @@ class OverlappingCrossAttention(Recorded):
     def forward(self, x: Tensor) -> Tensor:
         check_input(self, x, "N, dim, H, W", self.dim)
         bias = _position_bias(self.position_table, self.window, self.key_window)
-        record = None if self.stated["paper"] else self.arithmetic  # which then need not be asked
+        record = None if self.stated["paper"] else self.arithmetic  # the paper hides no key
         mixed = _within_windows(self.qkv(channels_last(x)), bias, self.window, self.key_window, record)
         result: Tensor = self.project(mixed)
         return result

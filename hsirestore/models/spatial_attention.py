@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer, check_positive
-from hsirestore.models._layers import ChannelNorm, branch_gain, channels_last, check_input, mlp
+from hsirestore.models._convolutions import branch_gain
+from hsirestore.models._layers import ChannelNorm, channels_last, check_input, mlp
 from hsirestore.models.overlapping_attention import OverlappingCrossAttention
 
 

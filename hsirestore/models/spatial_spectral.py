@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer, check_positive
-from hsirestore.models._layers import NEAR_ZERO, ChannelNorm, branch_gain, channels_last, check_input, conv3x3, mlp, run
+from hsirestore.models._convolutions import NEAR_ZERO, branch_gain, conv3x3
+from hsirestore.models._layers import ChannelNorm, channels_last, check_input, mlp, run
 from hsirestore.models.spatial_attention import SpatialAttentionBlock
 from hsirestore.models.spectral_attention import DeformableSpectralAttention
 

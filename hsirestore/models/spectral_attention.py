@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
-from hsirestore.models._layers import branch_gain, channels_last, check_input, conv3x3
+from hsirestore.models._convolutions import branch_gain, conv3x3
+from hsirestore.models._layers import channels_last, check_input
 from hsirestore.models.channel_attention import ChannelAttention
 from hsirestore.models.deform_conv import DeformConv2d
 

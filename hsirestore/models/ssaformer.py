@@ -8,15 +8,8 @@ from hsirestore._core.algebra import local_mean
 from hsirestore._core.checks import check_choice, check_integer
 from hsirestore._core.resample import enlarge
 from hsirestore._core.tracing import one_fx_node
-from hsirestore.models._layers import (
-    ChannelNorm,
-    at_least_float32,
-    branch_gain,
-    channels_last,
-    check_input,
-    conv3x3,
-    pixel_shuffles,
-)
+from hsirestore.models._convolutions import branch_gain, conv3x3
+from hsirestore.models._layers import ChannelNorm, at_least_float32, channels_last, check_input, pixel_shuffles
 from hsirestore.models.spatial_spectral import SpatialSpectralGroup
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from hsirestore._core.atomic import staged
 from hsirestore._core.checks import check_choice
-from hsirestore.models._layers import filled
+from hsirestore.models._convolutions import filled
 from hsirestore.models._recorded import RECORD
 from hsirestore.models.authors import Baseline
 from hsirestore.models.component_denoiser import ComponentDenoiser

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
 from hsirestore._core.layout import MAX_BANDS
-from hsirestore.models._layers import conv1x1, conv3x3
+from hsirestore.models._convolutions import conv1x1, conv3x3
 from hsirestore.models.baselines._checkpoints import Rule
 
 _RESIDUAL_SCALE = 0.1

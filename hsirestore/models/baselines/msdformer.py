@@ -10,15 +10,8 @@ from torch import Tensor, nn
 from hsirestore._core.checks import check_choice, check_integer
 from hsirestore._core.resample import enlarge
 from hsirestore._core.tracing import one_fx_node
-from hsirestore.models._layers import (
-    ChannelNorm,
-    channels_last,
-    check_input,
-    conv1x1,
-    conv3x3,
-    mlp,
-    pixel_shuffles,
-)
+from hsirestore.models._convolutions import conv1x1, conv3x3
+from hsirestore.models._layers import ChannelNorm, channels_last, check_input, mlp, pixel_shuffles
 from hsirestore.models.baselines._checkpoints import TRANSFORMER_RULES, Layout, Rule, Shapes
 from hsirestore.models.baselines._grouped import RESIDUAL_RULES, BandGroups, spatial_residual, spectral_residual
 from hsirestore.models.deform_conv import OffsetPredictor, deform_conv2d

@@ -8,7 +8,8 @@ from torch.fx import Proxy
 
 from hsirestore._core.resample import mirrored
 from hsirestore._core.tracing import may_need_gradient, one_fx_node
-from hsirestore.models._layers import channels_last, check_input, conv1x1, conv3x3
+from hsirestore.models._convolutions import conv1x1, conv3x3
+from hsirestore.models._layers import channels_last, check_input
 from hsirestore.models.baselines._checkpoints import Layout, Rule
 
 _NEIGHBOURS = 36

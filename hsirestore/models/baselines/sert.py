@@ -12,16 +12,8 @@ from torch import Tensor, nn
 from hsirestore._core.checks import check_integer, check_number
 from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._attend import attend
-from hsirestore.models._layers import (
-    ChannelNorm,
-    channels_last,
-    check_input,
-    conv1x1,
-    conv3x3,
-    cropped_like,
-    mlp,
-    with_gradients_strides,
-)
+from hsirestore.models._convolutions import conv1x1, conv3x3, with_gradients_strides
+from hsirestore.models._layers import ChannelNorm, channels_last, check_input, cropped_like, mlp
 from hsirestore.models.baselines._checkpoints import TRANSFORMER_RULES, Layout, Rule, Shapes, as_pointwise
 from hsirestore.models.memory_attention import MemoryAttention
 

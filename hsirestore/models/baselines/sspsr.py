@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from hsirestore._core.checks import check_choice, check_integer
 from hsirestore._core.resample import enlarge
-from hsirestore.models._layers import channels_last, check_input, conv3x3, pixel_shuffles
+from hsirestore.models._convolutions import conv3x3
+from hsirestore.models._layers import channels_last, check_input, pixel_shuffles
 from hsirestore.models.baselines._checkpoints import Layout, Rule, Shapes
 from hsirestore.models.baselines._grouped import RESIDUAL_RULES, BandGroups, spatial_residual, spectral_residual
 
