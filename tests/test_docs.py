@@ -131,7 +131,8 @@ def test_the_ablations_train_and_score_each_variant(run):
     for name in ("a", "b"):
         np.savez(f"scenes/{name}.npz", cube=io.sample().data[10:60, :48, :48])
     table = run("benchmarks/recipes/ablations.py", "scenes", "runs", "scenes", "--steps", "1", "--set", '{"dim": 6}')
-    counts = [int(count.replace(",", "")) for count in re.findall(r"^\| (?:Whole|No [\w ]+) \| ([\d,]+)", table, re.M)]
+    found = re.findall(r"^\| (?:Whole|No SAB|No SEB|No deformable convolution) \| ([\d,]+)", table, re.M)
+    counts = [int(count.replace(",", "")) for count in found]
     assert len(counts) == 4
     assert counts[0] > max(counts[1:])
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hsirestore import models
-from hsirestore.models import cross_band_attention, overlapping_attention
+from hsirestore.models import _attend, cross_band_attention, overlapping_attention
 from tests.helpers import reach, shaken
 
 
@@ -59,6 +59,16 @@ def test_oca_in_chunks_equals_the_loop(monkeypatch):
     block, x = shaken(models.OverlappingCrossAttention(12, heads=4)), torch.randn(2, 12, 13, 11)
     with torch.no_grad():
         torch.testing.assert_close(block(x), plain_oca(block, x))
+
+
+@pytest.mark.parametrize("paper", [False, True])
+def test_scores_in_parts_have_the_values_and_gradients_of_the_loop(monkeypatch, paper):
+    monkeypatch.setattr(_attend, "_CPU_SCORES", 20000)
+    block = shaken(models.OverlappingCrossAttention(12, heads=4, paper=paper)).double()
+    x = torch.randn(2, 12, 13, 11, dtype=torch.float64, requires_grad=True)
+    results = block(x), plain_oca(block, x, paper)
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), [x, *block.parameters()]) for y in results))
 
 
 def test_oca_pads_the_head_size_for_fused_kernels(monkeypatch):
@@ -157,8 +167,10 @@ def test_more_windows_than_a_cuda_kernel_takes(monkeypatch, is_compiled):
 
     monkeypatch.setattr(F, "scaled_dot_product_attention", counted)
     if is_compiled:
-        found = torch.compile(module, fullgraph=True, backend="eager")(x)
-        torch.testing.assert_close(found, module.project(module.qkv(x)[:, 4:]))  # one pixel attends to itself
+        found = torch.compile(module, fullgraph=True, backend="eager")(x.requires_grad_())
+        expected = module.project(module.qkv(x)[:, 4:])  # a window of one pixel attends to itself
+        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(*(torch.autograd.grad(output.square().sum(), x) for output in (found, expected)))
     else:
         module.to("meta")(x.to("meta"))
     assert batches == [65535, 257 * 256 - 65535]

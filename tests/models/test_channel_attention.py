@@ -5,10 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hsirestore import models
+from tests.helpers import shaken
 
 
 def sampled(layer, x, confined):
-    """A 1×1 DC on one pixel, by sampling."""
+    """A 1×1 DC by sampling. Its confinement is that of a single pixel."""
     offset, logits = F.conv2d(x, layer.predict.weight, layer.predict.bias, padding=1).split([2, 1], 1)
     offset, mask = ((2 * offset).tanh() / 2, 0.5 + logits.sigmoid()) if confined else (offset, 2 * logits.sigmoid())
     return models.deform_conv2d(x, offset, layer.weight, mask=mask)
@@ -34,6 +35,11 @@ def test_it_pools_as_torch_does(height, width, pool):
     gate = second(F.leaky_relu(first(F.adaptive_avg_pool2d(x, pool)), 0.1)).sigmoid()
     torch.testing.assert_close(block(x), x * gate.mean((2, 3), keepdim=True))
 
+    block = shaken(models.ChannelAttention(6, pool=pool, paper=True))
+    first, second, _ = block.children()
+    gate = sampled(second, sampled(first, F.adaptive_avg_pool2d(x, pool), False).relu(), False).sigmoid()
+    torch.testing.assert_close(block(x), x * gate.mean((2, 3), keepdim=True))
+
 
 @pytest.mark.parametrize("pool", [1, 3])
 @pytest.mark.parametrize("push", [-50.0, 50.0, None])
@@ -47,10 +53,18 @@ def test_neither_wild_offsets_nor_negative_units_kill_the_gate(pool, push):
         else:
             for layer in (first, second):
                 layer.predict.bias.data.fill_(push)
-        return (block(x) / x)[..., 0, 0].std(0).mean()
+        return (block(x) / x)[..., 0, 0].std(0).min()
 
     assert variation(paper=True) == 0
     assert variation() > 1e-4
+
+
+@pytest.mark.parametrize("pool", [1, 3])
+def test_a_confined_gate_has_the_papers_parameters_and_starts_as_it_does(pool):
+    free, confined = (models.ChannelAttention(12, pool=pool, paper=True, confined=each) for each in (False, True))
+    confined.load_state_dict(dict(free.named_parameters()))
+    x = torch.rand(2, 12, 5, 5)
+    torch.testing.assert_close(confined(x), free(x))
 
 
 def test_the_gates_survive_a_script_that_initialises_every_convolution():
