@@ -40,7 +40,7 @@ def attend(
 
 def _is_faster_plain(query: Tensor, key: Tensor, bias: Tensor | None) -> bool:
     """On a CPU, whose fused kernel has no gradient for the bias."""
-    return is_traced() or query.shape[2] * key.shape[2] <= _FEW_PAIRS or (bias is not None and bias.requires_grad)
+    return query.shape[2] * key.shape[2] <= _FEW_PAIRS or (bias is not None and bias.requires_grad)
 
 
 def _plain(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None, *, hidden: Tensor | None) -> Tensor:

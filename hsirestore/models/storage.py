@@ -20,6 +20,7 @@ from hsirestore.models.man_denoiser import MANDenoiser
 from hsirestore.models.ssaformer import SSAformer
 
 FORMAT_VERSION = 2  # in 1, no block has a record of its arithmetic, which is then the paper's
+_READABLE = ("1", str(FORMAT_VERSION))
 PRETRAINED = ("man-denoiser", "ssaformer-x2", "ssaformer-x4", "ssaformer-x8", "component-denoiser")
 
 Network = SSAformer | MANDenoiser | ComponentDenoiser | Baseline
@@ -75,8 +76,9 @@ def load(path: str | os.PathLike[str], *, device: torch.device | str = "cpu") ->
             metadata, names = file.metadata() or {}, file.keys()
             if metadata.get("format") != "hsirestore":
                 raise ValueError("it was not written by hsirestore.models.save")
-            if (version := metadata.get("format_version")) not in ("1", str(FORMAT_VERSION)):
-                raise ValueError(f"it has format version {version}, and this release reads 1 and 2; upgrade")
+            if (version := metadata.get("format_version")) not in _READABLE:
+                readable = " and ".join(_READABLE)
+                raise ValueError(f"it has format version {version}, and this release reads {readable}; upgrade")
             tensors = {name: file.get_tensor(name) for name in names}
             model = filled(_build(metadata, tensors), tensors)
     except safetensors.SafetensorError as error:

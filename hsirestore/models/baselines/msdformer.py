@@ -11,7 +11,7 @@ from hsirestore._core.checks import check_choice, check_integer
 from hsirestore._core.resample import enlarge
 from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._convolutions import conv1x1, conv3x3
-from hsirestore.models._layers import ChannelNorm, channels_last, check_input, mlp, pixel_shuffles
+from hsirestore.models._layers import ChannelNorm, at_least_float32, channels_last, check_input, mlp, pixel_shuffles
 from hsirestore.models.baselines._checkpoints import TRANSFORMER_RULES, Layout, Rule, Shapes
 from hsirestore.models.baselines._grouped import RESIDUAL_RULES, BandGroups, spatial_residual, spectral_residual
 from hsirestore.models.deform_conv import OffsetPredictor, deform_conv2d
@@ -138,9 +138,9 @@ class _DeformableQuery(nn.Conv2d):
 @one_fx_node
 def _among_channels(query: Tensor, key: Tensor, value: Tensor, temperature: Tensor) -> Tensor:
     """Within each head, channels attend to each other by their cosine over the whole image."""
-    precise = torch.promote_types(value.dtype, torch.float32)  # an image's sum of squares overflows float16
     query, key, values = (x.flatten(2).unflatten(1, (len(temperature), -1)) for x in (query, key, value))
-    query, key = (F.normalize(x.to(precise), dim=-1).to(value.dtype) for x in (query, key))
+    # An image's sum of squares overflows float16.
+    query, key = (F.normalize(at_least_float32(x), dim=-1).to(value.dtype) for x in (query, key))
     weights = (query @ key.mT * temperature).softmax(-1)
     mixed: Tensor = weights.to(value.dtype) @ values
     return mixed.reshape(value.shape)
