@@ -76,7 +76,7 @@ class Host(nn.Module):
 
 
 def groups(scenes: Iterable[Tensor], firsts: Sequence[int]) -> list[Tensor]:
-    """Runs of neighbours among 31 evenly spaced bands. Shown all 31, the host overfits to the scenes' spectra."""
+    """Runs of neighbours among 31 evenly spaced bands. With all 31, the scores are too noisy to rank blocks."""
     return [cube[first : first + BANDS] for cube in (evenly(x) / x.max() for x in scenes) for first in firsts]
 
 
@@ -87,7 +87,7 @@ def degraded(clean: Tensor, scale: int) -> Tensor:
 def trained(name: str, scale: int, seed: int, pool: list[Tensor], args: argparse.Namespace) -> nn.Module:
     torch.manual_seed(seed)
     model = Host(name, scale)
-    stored = args.output / f"{''.join(filter(str.isalnum, name))}-{scale}-{seed}-{args.steps}.pt"
+    stored = args.output / f"{''.join(filter(str.isalnum, name))}-{scale}-{seed}-{args.steps}-{args.lr}.pt"
     if stored.exists():
         model.load_state_dict(torch.load(stored))
         return model
