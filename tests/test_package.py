@@ -53,6 +53,7 @@ x = torch.rand(3, 12, 12, generator=torch.Generator())
 metrics.evaluate(x + 0.1, x), losses.hybrid_loss(x, x)
 print(*sys.modules)
 from hsirestore import degrade, models
+degrade.SpectralResponse(torch.eye(3))(degrade.Downsample(2)(degrade.noise_case(x, 4, generator=torch.Generator())))
 print(*sys.modules)
 assert state() == before
 """
@@ -62,5 +63,5 @@ def test_the_tensor_packages_load_no_file_reader_and_change_nothing():
     done = subprocess.run([sys.executable, "-c", SIDE_EFFECTS], capture_output=True, text=True, check=True)
     scoring, all_four = (set(line.split()) for line in done.stdout.splitlines())
     assert "hsirestore.metrics.sam" in scoring
-    assert not {"hsirestore.cubes", "hsirestore.runner", "torch._dynamo"} & scoring
-    assert not {"hsirestore.io", "scipy.io", "rasterio", "h5py"} & all_four
+    assert "torch._dynamo" not in scoring
+    assert not {"hsirestore.cubes", "hsirestore.runner", "hsirestore.io", "scipy.io", "rasterio", "h5py"} & all_four

@@ -1,7 +1,7 @@
 """What differs between devices, and moving values among them."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TypeVar, cast
 
 import torch
@@ -58,6 +58,23 @@ def moved(x: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
     MPS cannot hold float64, and in one step from there to float64 on the CPU some releases give zeros.
     """
     return x.to(dtype).to(device) if x.is_cpu else x.to(device).to(dtype)
+
+
+def uploaded(x: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """`moved`, for weights and indices. CUDA queues the copy, and does not make the host wait for its other work."""
+    dtype = dtype or x.dtype
+    if x.device == device:
+        return x if x.dtype == dtype else x.to(dtype)
+    if not x.is_cpu or device.type == "mps" or torch.compiler.is_compiling():  # MPS may read `x` after it is freed
+        return moved(x, device, dtype)
+    x = x.to(dtype).contiguous()
+    return (x.pin_memory() if device.type == "cuda" and not is_transformed() else x).to(device, non_blocking=True)
+
+
+def without_autocast(x: Tensor) -> AbstractContextManager[object]:
+    """For products on the device of `x` that must keep their digits."""
+    is_on = not x.is_meta and torch.is_autocast_enabled(x.device.type)
+    return torch.autocast(x.device.type, enabled=False) if is_on else nullcontext()
 
 
 def usable_device(device: torch.device | str, here: bool = True) -> torch.device:

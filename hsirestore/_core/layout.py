@@ -27,9 +27,22 @@ class Sliceable(Protocol):
     def __getitem__(self, index: Any, /) -> Any: ...
 
 
+class SceneLike(Protocol):
+    """An `io.Scene`, without its import."""
+
+    def values(self) -> Array: ...
+
+    @property
+    def wavelengths(self) -> Array | None: ...
+
+
+class NotACubeError(ValueError):
+    """It has the wrong number of axes."""
+
+
 def check_shape(name: str, shape: tuple[int, ...]) -> None:
     if len(shape) not in (3, 4):
-        raise ValueError(f"{name} must have 3 axes (one cube) or 4 (a batch), got shape {shape}")
+        raise NotACubeError(f"{name} must have 3 axes (one cube) or 4 (a batch), got shape {shape}")
     if 0 in shape:
         raise ValueError(f"{name} must not be empty, got shape {shape}")
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from hsirestore._core.layout import Shape, Zoom
-from hsirestore._core.regions import Region, regions
+from hsirestore._core.regions import ALL, Region, regions
 
 WINDOW_VALUES = 10 * 2**20  # with a method's working copies, this takes about 700 MB
 
@@ -22,6 +22,7 @@ class Window(NamedTuple):
     owns: Region  # of the result; these regions tile it
     covers: Region  # of the result: `owns`, and any pixels below or to the right of it to which this window adds
     guide: Region | None = None  # of a second image on a grid of its own, if the work needs that too
+    images: slice = ALL  # of the batch; the runner sets it for `apply`
 
 
 def square_windows(shape: Shape, margin: int = 0, scale: int = 1, room: int = 1) -> list[Window]:

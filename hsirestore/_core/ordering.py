@@ -30,6 +30,11 @@ def bands_first(x: Tensor) -> Tensor:
     return _transposed(x.movedim(1, -1).contiguous(), x.shape[2] * x.shape[3]).view(x.shape)
 
 
+def transposed_images(x: Tensor) -> Tensor:
+    """`x.mT.contiguous()`, for contiguous `(images, H, W)`."""
+    return _transposed(x, x.shape[1]).view(-1, x.shape[2], x.shape[1])
+
+
 def _transposed(x: Tensor, rows: int) -> Tensor:
     """Each of `x` as a matrix. Shuffling the channels of one pixel is torch's only vectorised transposition."""
     return F.channel_shuffle(x.view(len(x), 1, 1, -1).permute(0, 3, 1, 2), rows)

@@ -1,19 +1,20 @@
 """Resampling `(N, bands, H, W)` float tensors by their rows and columns, and the taps of MATLAB's bicubic."""
 
 import math
-from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.devices import CPU, is_readable, moved
+from hsirestore._core.caching import cached
+from hsirestore._core.devices import CPU, is_readable, uploaded
 from hsirestore._core.fused import fused_or_plain
-from hsirestore._core.tracing import is_traced, one_fx_node
+from hsirestore._core.tracing import one_fx_node
 
-Taps = tuple[Tensor, Tensor]  # which input rows make each output row, and their weights; both (new, taps)
-Terms = Sequence[tuple[Taps, Taps]]
+# Which input rows make each output row, as (new, taps), and their weights. Those may differ by image and band, and
+# broadcast to (N, bands, new, taps).
+Taps = tuple[Tensor, Tensor]
 
 
 def resample(x: Tensor, size: tuple[int, int], zoom: tuple[float, float]) -> Tensor:
@@ -26,23 +27,6 @@ def filtered(x: Tensor, rows: Taps, columns: Taps) -> Tensor:
     if len(rows[0]) > x.shape[2]:  # in the order that transposes the smaller images
         return _mix_rows(_mix_rows(x.mT, *columns).mT, *rows)
     return _mix_rows(_mix_rows(x, *rows).mT, *columns).mT.contiguous()
-
-
-def summed(x: Tensor, terms: Terms) -> Tensor:
-    """The sum of several such filters, which can make one that is not separable."""
-    return reduce(torch.add, (filtered(x, *term) for term in terms))
-
-
-def around_no_data(x: Tensor, terms: Terms) -> Tensor:
-    """`summed`, where NaN enters no valid pixel, and a result that lies mostly on NaN is NaN."""
-    result = summed(x, terms)
-    if not is_readable(result) or is_traced() or result.sum().isnan():
-        valid = ~x.isnan()
-        share = summed(valid.to(x.dtype), terms)
-        filled = summed(x.where(valid, 0), terms)
-        # Neither branch is `result` itself, whose NaN would reach the gradient of the weights.
-        result = torch.where(result.isnan(), (filled / share.clamp(min=0.25)).where(share > 0.49, torch.nan), filled)
-    return result
 
 
 @one_fx_node
@@ -64,11 +48,12 @@ def zoomed_size(height: int, width: int, zoom: float) -> tuple[int, int]:
     return tall, wide
 
 
-def taps(old: int, new: int, zoom: float, device: torch.device = CPU) -> Taps:
+@cached
+def taps(old: int, new: int, zoom: float) -> Taps:
     """For an axis that goes from `old` pixels to `new`."""
     stretch = max(1.0, 1 / zoom)  # the kernel widens when shrinking, against aliasing
-    centre = (torch.arange(new, dtype=torch.float64, device=device)[:, None] + 0.5) / zoom - 0.5
-    index = (centre - 2 * stretch).floor().long() + 1 + torch.arange(math.ceil(4 * stretch), device=device)
+    centre = (torch.arange(new, dtype=torch.float64, device=CPU)[:, None] + 0.5) / zoom - 0.5
+    index = (centre - 2 * stretch).floor().long() + 1 + torch.arange(math.ceil(4 * stretch), device=CPU)
     return _weighted(index, (index - centre).abs() / stretch, old)
 
 
@@ -94,7 +79,7 @@ def _weighted(index: Tensor, distance: Tensor, old: int) -> Taps:
 
 def _mix_rows(x: Tensor, index: Tensor, weight: Tensor) -> Tensor:
     """`out[..., i, :] = sum over k of weight[i, k] * x[..., index[i, k], :]`."""
-    index, weight = index.to(x.device), moved(weight, x.device, x.dtype)
+    index, weight = uploaded(index, x.device), uploaded(weight, x.device, x.dtype)
     if is_readable(x):
         return fused_or_plain(partial(_as_bags, index), partial(_tap_by_tap, index), x, weight)
     return _tap_by_tap(index, x, weight)
@@ -103,14 +88,15 @@ def _mix_rows(x: Tensor, index: Tensor, weight: Tensor) -> Tensor:
 def _as_bags(index: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     """A weighted sum of rows is an embedding bag, which the CPU does in one pass over memory."""
     images, bands, height, width = x.shape
-    rows = (torch.arange(images * bands, device=x.device)[:, None, None] * height + index).flatten(0, 1)
-    weights = weight.repeat(images * bands, 1)
+    starts = torch.arange(0, images * bands * height, height, device=x.device).view(-1, 1, 1)
+    rows = (starts + index).flatten(0, 1)
+    weights = weight.expand(images, bands, *index.shape).reshape(rows.shape)
     mixed = F.embedding_bag(rows, x.contiguous().view(-1, width), per_sample_weights=weights, mode="sum")
     return mixed.view(images, bands, -1, width)
 
 
 def _tap_by_tap(index: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-    total = x.index_select(2, index[:, 0]) * weight[:, :1]
+    total = x.index_select(2, index[:, 0]) * weight[..., :1]
     for tap in range(1, index.shape[1]):
-        total = total + x.index_select(2, index[:, tap]) * weight[:, tap, None]
+        total = total + x.index_select(2, index[:, tap]) * weight[..., tap, None]
     return total

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.devices import is_readable, widened
+from hsirestore._core.devices import is_readable, widened, without_autocast
 from hsirestore._core.layout import Array
 from hsirestore._core.ordering import bands_last
 
@@ -38,7 +38,7 @@ def sliding_mean(x: Tensor, taps: tuple[float, ...], padding: int = 0) -> Tensor
         return x
 
     if _is_small(x):
-        with torch.autocast("cpu", enabled=False):
+        with without_autocast(x):
             down, across = (torch.from_numpy(_banded(taps, int(size), padding)) for size in x.shape[-2:])
             return down @ (x @ across.T)
 
@@ -49,7 +49,7 @@ def sliding_mean(x: Tensor, taps: tuple[float, ...], padding: int = 0) -> Tensor
         line = torch.stack([mean.new_full((), tap) for tap in taps])
     kernel = line.expand(x.shape[1], 1, 1, -1).contiguous()
     passes = [(kernel, (0, padding)), (kernel.mT, (padding, 0))]
-    with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
+    with without_autocast(x):
         # Rows whose length is a power of two share a cache set, so the pass down the columns avoids such a width.
         for weight, zeros in passes if x.shape[3] % 32 == 0 else passes[::-1]:
             mean = F.conv2d(mean, weight, padding=zeros, groups=len(kernel))

@@ -15,16 +15,12 @@ from hsirestore.cubes.scene_source import SceneSource
 from hsirestore.cubes.source import CubeLike, Source
 
 
-class NotACubeError(TypeError):
-    """The argument is of no kind that the library takes."""
-
-
 def as_source(cube: CubeLike | Source, name: str = "cube", band_axis: int | None = None, mask: Mask = None) -> Source:
     """Check a caller's cube and mask. `name` is the argument's name, for errors."""
     for is_of_kind, adapt in _KINDS:
         if is_of_kind(cube):
             return with_mask(adapt(cube, name, band_axis), mask)
-    raise NotACubeError(
+    raise TypeError(
         f"{name} must be a torch.Tensor, a NumPy or Dask array, a Scene or an xarray.DataArray, "
         f"got {type(cube).__name__}{_advice(cube)}"
     )

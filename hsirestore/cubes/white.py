@@ -2,17 +2,12 @@
 
 import torch
 
-from hsirestore._core.checks import ArgumentError, check_positive
-from hsirestore._core.values import check_scale
+from hsirestore._core.values import check_scale, white_for
 from hsirestore.cubes.source import Source
 
 
 def white_of(source: Source, data_range: float | None) -> float:
-    if data_range is None and not source.is_float:
-        raise ArgumentError(
-            f"cube holds integers ({source.data.dtype}), so pass ", "data_range", ", the value of white"
-        )
-    return 1.0 if data_range is None else check_positive("data_range", data_range)
+    return white_for(source.data.dtype, source.is_float, data_range)
 
 
 def check_unit_scale(source: Source) -> None:

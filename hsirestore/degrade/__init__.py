@@ -1,5 +1,7 @@
 """Degradations that turn a clean cube into a network's input: a sensor's optics and noise, and MATLAB's resizing."""
 
+from hsirestore.degrade.choice import RandomChoice
+from hsirestore.degrade.dropping import drop_bands, drop_pixels
 from hsirestore.degrade.modules import (
     BicubicDownsample,
     BicubicUpsample,
@@ -8,6 +10,8 @@ from hsirestore.degrade.modules import (
     DeadColumnNoise,
     DeadlineNoise,
     Downsample,
+    DropBands,
+    DropPixels,
     GainStripeNoise,
     GaussianNoise,
     ImpulseNoise,
@@ -15,6 +19,7 @@ from hsirestore.degrade.modules import (
     NoisePreset,
     OffsetStripeNoise,
     PoissonNoise,
+    RandomDownsample,
     ResampledNoise,
     Resize,
     SpectralResponse,
@@ -30,7 +35,7 @@ from hsirestore.degrade.noise import (
 )
 from hsirestore.degrade.presets import PRESETS, noise_preset
 from hsirestore.degrade.psf import PSF
-from hsirestore.degrade.resizing import bicubic_downsample, bicubic_upsample, downsample, resize
+from hsirestore.degrade.resizing import bicubic_downsample, bicubic_upsample, downsample, random_downsample, resize
 from hsirestore.degrade.sensors import (
     clipped_noise,
     correlated_noise,
@@ -51,6 +56,8 @@ __all__ = [
     "DeadColumnNoise",
     "DeadlineNoise",
     "Downsample",
+    "DropBands",
+    "DropPixels",
     "GainStripeNoise",
     "GaussianNoise",
     "ImpulseNoise",
@@ -58,6 +65,8 @@ __all__ = [
     "NoisePreset",
     "OffsetStripeNoise",
     "PoissonNoise",
+    "RandomChoice",
+    "RandomDownsample",
     "ResampledNoise",
     "Resize",
     "SpectralResponse",
@@ -69,6 +78,8 @@ __all__ = [
     "dead_column_noise",
     "deadline_noise",
     "downsample",
+    "drop_bands",
+    "drop_pixels",
     "gain_stripe_noise",
     "gaussian_noise",
     "impulse_noise",
@@ -76,6 +87,7 @@ __all__ = [
     "noise_preset",
     "offset_stripe_noise",
     "poisson_noise",
+    "random_downsample",
     "resampled_noise",
     "resize",
     "spectral_response",

@@ -1,30 +1,46 @@
-"""The steps that the papers' noises are made of. `chosen` is true on the bands that get one."""
+"""The steps that the papers' noises are made of. NaN stays, and `chosen` is true on the bands that get one."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore.degrade._dice import Dice
+from hsirestore._core.devices import is_readable
+from hsirestore.degrade._random import RandomSource
 
 
-def add_gaussian(x: Tensor, sigma: Tensor, dice: Dice) -> Tensor:
-    return torch.addcmul(x, dice.normal_values(), sigma)
+def added(x: Tensor, noise: Tensor) -> Tensor:
+    """Their sum, which may take the place of `noise`."""
+    return noise.add_(x) if is_readable(x) and x.is_contiguous() else x + noise
 
 
-def add_impulses(x: Tensor, density: float | Tensor, white: float, chosen: Tensor, dice: Dice) -> Tensor:
-    draw = dice.uniform_values()
-    return torch.where(chosen & (draw < density), (draw < density / 2).to(x.dtype) * white, x)
+def add_impulses(x: Tensor, density: float | Tensor, white: float, chosen: Tensor, random: RandomSource) -> Tensor:
+    density, draw = chosen.to(x.dtype) * density, random.uniform_values()
+    random.note("density", density, "band")
+    # Comparisons in place give floats, with which a CPU selects several times as fast as with `where`.
+    salt, kept = draw.clone().lt_(density / 2), draw.ge_(density)
+    return torch.addcmul(salt.mul_(white), x, kept)
 
 
-def add_deadlines(x: Tensor, lines: tuple[int, int], width: tuple[int, int], chosen: Tensor, dice: Dice) -> Tensor:
-    column = torch.arange(dice.width, device=x.device)
-    starts = dice.ranks() < dice.integers(*lines)
-    ends = torch.where(starts, column + dice.integers(*width, dice.width), 0)
+def add_deadlines(
+    x: Tensor, lines: tuple[int, int], width: tuple[int, int], chosen: Tensor, random: RandomSource
+) -> Tensor:
+    column = torch.arange(random.width, device=x.device)
+    starts = random.ranks() < random.integers(*lines)
+    ends = torch.where(starts, column + random.integers(*width, random.width), 0)
     # How far the lines that start at or before each column reach: a running maximum, as MPS may have no `cummax`.
-    for doubling in range((min(width[1], dice.width) - 1).bit_length()):
-        ends = ends.maximum(F.pad(ends, (2**doubling, 0))[..., : dice.width])
-    return x.masked_fill(chosen & (column < ends)[..., dice.columns], 0)
+    for doubling in range((min(width[1], random.width) - 1).bit_length()):
+        ends = ends.maximum(F.pad(ends, (2**doubling, 0))[..., : random.width])
+    return add_dead_columns(x, chosen & (column < ends), random)
 
 
-def add_stripes(x: Tensor, amplitude: float, columns: Tensor, dice: Dice) -> Tensor:
-    return x + (columns * (2 * dice.uniform(dice.width) - 1) * amplitude)[..., dice.columns]
+def add_dead_columns(x: Tensor, dead: Tensor, random: RandomSource) -> Tensor:
+    random.note("dead_columns", dead, "column")
+    dead = dead[..., random.columns]
+    limit = torch.full_like(dead, torch.inf, dtype=x.dtype).masked_fill(dead, 0)
+    return x.clamp(0 - limit, limit)
+
+
+def add_stripes(x: Tensor, amplitude: float, columns: Tensor, random: RandomSource) -> Tensor:
+    offsets = columns * (2 * random.uniform(random.width) - 1) * amplitude
+    random.note("offsets", offsets, "column")
+    return x + offsets[..., random.columns]

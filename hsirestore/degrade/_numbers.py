@@ -1,21 +1,44 @@
-"""Arguments that may be numbers, arrays, or tensors that want a gradient."""
+"""Arguments that may be numbers, arrays, or tensors that are learned."""
+
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
 from hsirestore._core.checks import ArgumentError
-from hsirestore._core.devices import CPU, moved
+from hsirestore._core.devices import is_readable
 
 
 def real_numbers(name: str, value: Tensor | ArrayLike | None) -> Tensor:
-    """`value` as a finite float64 tensor on the CPU."""
+    """A float tensor as it is, and anything else in float64."""
     if not isinstance(value, Tensor):
         if np.asarray(value).dtype.kind not in "fiu":
             raise TypeError(f"{name} must hold real numbers, got {value!r}")
         value = torch.from_numpy(np.array(value, np.float64))
-    numbers = moved(value, CPU, torch.float64)
-    if not numbers.isfinite().all():
+    numbers = value if value.is_floating_point() else value.cpu().double()
+    if is_fixed(numbers) and not numbers.isfinite().all():
         raise ArgumentError("", name, " must be finite")
     return numbers
+
+
+def is_fixed(values: Tensor) -> bool:
+    """Whether they are checked in every call. That must neither wait for a GPU, nor stop a training run."""
+    return is_readable(values) and not values.requires_grad
+
+
+def snapshot(value: Any) -> Any:
+    """A tensor's values as they are now, so that they `is_fixed`. It is for the one check when a module is made."""
+    return value.detach().cpu() if isinstance(value, Tensor) and not value.is_meta else value
+
+
+class Learnable(nn.Module):
+    """A module whose options may be parameters. A `state_dict` of version 1 lacks those, which then stay."""
+
+    _version = 2
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any) -> None:
+        if metadata.get("version", 1) < 2:
+            state = dict(self.named_parameters(prefix.removesuffix("."), recurse=False)) | state
+        super()._load_from_state_dict(state, prefix, metadata, *rest)

@@ -3,201 +3,343 @@
 Each takes its function's arguments after the cube, checks them at once, and degrades in training and evaluation mode
 alike.
 
->>> import torch
+>>> from torch import nn
 >>> pipeline = nn.Sequential(BicubicDownsample(4), GaussianNoise(sigma=(0.01, 0.05)))
 >>> pipeline(torch.rand(31, 64, 64)).shape
 torch.Size([31, 16, 16])
 """
 
-import inspect
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, ClassVar
-from weakref import WeakValueDictionary
+from collections.abc import Sequence
 
-import numpy as np
-import torch
-from torch import nn
-from torch.utils.data import get_worker_info
+from numpy.typing import ArrayLike
+from torch import Generator, Tensor
 
-from hsirestore.cubes.kinds import NotACubeError
-from hsirestore.cubes.source import Cube
-from hsirestore.degrade import noise, presets, resizing, sensors, spectral
+from hsirestore.degrade import dropping, noise, presets, resizing, sensors, spectral
+from hsirestore.degrade._levels import Level, Per
+from hsirestore.degrade._random import Bands
+from hsirestore.degrade._tensors import Mask
+from hsirestore.degrade.base import Degradation, RandomDegradation
+from hsirestore.degrade.psf import PSF
 
 
-class _PickledGenerator:
-    """torch would send a generator's state to a spawned worker in shared memory, which is freed before it starts."""
-
-    def __init__(self, generator: torch.Generator) -> None:
-        self.generator = generator
-
-    def __getstate__(self) -> tuple[torch.device, bytes]:
-        return self.generator.device, self.generator.get_state().numpy().tobytes()
-
-    def __setstate__(self, state: tuple[torch.device, bytes]) -> None:
-        self.generator = torch.Generator(state[0]).set_state(torch.frombuffer(bytearray(state[1]), dtype=torch.uint8))
-
-
-_pickled = WeakValueDictionary[int, _PickledGenerator]()  # so that modules which share a generator still do afterwards
-
-
-class _Degradation(nn.Module):
-    function: ClassVar[Callable[..., Any]]
-
-    def __init_subclass__(cls) -> None:
-        """Give the twin its function's arguments, for `help` and for editors."""
-        if "function" not in vars(cls) or "__init__" in vars(cls):
-            return
-
-        def __init__(self: "_Degradation", *args: Any, **kwargs: Any) -> None:
-            _Degradation.__init__(self, *args, **kwargs)
-
-        cube, *options = inspect.signature(cls.function).parameters.values()
-        first = inspect.Parameter("self", cube.kind)
-        __init__.__signature__ = inspect.Signature([first, *options])  # type: ignore[attr-defined]
-        cls.__init__ = __init__  # type: ignore[method-assign]
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__()
-        self.options = dict(inspect.signature(type(self).function).bind(None, *args, **kwargs).arguments)
-        del self.options["cube"]
-        self._worker_seed: int | None = None
-        with suppress(NotACubeError):  # each function checks its options before it looks at the cube
-            type(self).function(None, **self.options)
-
-    def forward(self, cube: Cube) -> Cube:
-        self._part_from_other_workers()
-        result: Cube = type(self).function(cube, **self.options)
-        return result
-
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self.options.items())
-
-    def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        if (generator := self.options.get("generator")) is not None:
-            state["options"] = self.options | {
-                "generator": _pickled.setdefault(id(generator), _PickledGenerator(generator))
-            }
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        if isinstance(pickled := self.options.get("generator"), _PickledGenerator):
-            self.options = self.options | {"generator": pickled.generator}
-
-    def _part_from_other_workers(self) -> None:
-        """Every DataLoader worker gets a copy of the generator in every epoch, and the copies would repeat."""
-        generator = self.options.get("generator")
-        if generator is not None and (worker := get_worker_info()) is not None and worker.seed != self._worker_seed:
-            self._worker_seed = worker.seed
-            own = int(torch.randint(2**62, (), generator=generator, device=generator.device))
-            generator.manual_seed(int(np.random.SeedSequence([own, worker.seed]).generate_state(1)[0]))
-
-
-class Downsample(_Degradation):
-    """`downsample` as a module: `Downsample(scale, psf=...)`."""
+class Downsample(Degradation):
+    """`downsample` as a module."""
 
     function = resizing.downsample
 
+    def __init__(
+        self,
+        scale: int,
+        *,
+        psf: PSF | None = None,
+        offset: int | None = None,
+        mask: Mask = None,
+        band_axis: int | None = None,
+    ) -> None:
+        super().__init__(scale=scale, psf=psf, offset=offset, mask=mask, band_axis=band_axis)
 
-class SpectralResponse(_Degradation):
-    """`spectral_response` as a module: `SpectralResponse(matrix)`, or `SpectralResponse(centres=..., fwhm=...)`."""
+
+class RandomDownsample(RandomDegradation):
+    """`random_downsample` as a module."""
+
+    function = resizing.random_downsample
+
+    def __init__(
+        self,
+        scale: int,
+        mtf: float | tuple[float, float] = (0.15, 0.45),
+        *,
+        isotropic: bool = True,
+        offset: int | None = None,
+        mask: Mask = None,
+        generator: Generator | None = None,
+        band_axis: int | None = None,
+    ) -> None:
+        super().__init__(
+            scale=scale,
+            mtf=mtf,
+            isotropic=isotropic,
+            offset=offset,
+            mask=mask,
+            generator=generator,
+            band_axis=band_axis,
+        )
+
+
+class SpectralResponse(Degradation):
+    """`spectral_response` as a module."""
 
     function = spectral.spectral_response
 
+    def __init__(
+        self,
+        matrix: Tensor | ArrayLike | None = None,
+        *,
+        centres: Tensor | ArrayLike | None = None,
+        fwhm: Tensor | ArrayLike | None = None,
+        wavelengths: Tensor | ArrayLike | None = None,
+        mask: Mask = None,
+        band_axis: int | None = None,
+    ) -> None:
+        super().__init__(
+            matrix=matrix, centres=centres, fwhm=fwhm, wavelengths=wavelengths, mask=mask, band_axis=band_axis
+        )
 
-class BicubicDownsample(_Degradation):
-    """`bicubic_downsample` as a module: `BicubicDownsample(scale)`."""
+
+class BicubicDownsample(Degradation):
+    """`bicubic_downsample` as a module."""
 
     function = resizing.bicubic_downsample
 
+    def __init__(self, scale: float, *, band_axis: int | None = None) -> None:
+        super().__init__(scale=scale, band_axis=band_axis)
 
-class BicubicUpsample(_Degradation):
-    """`bicubic_upsample` as a module: `BicubicUpsample(scale)`."""
+
+class BicubicUpsample(Degradation):
+    """`bicubic_upsample` as a module."""
 
     function = resizing.bicubic_upsample
 
+    def __init__(self, scale: float, *, band_axis: int | None = None) -> None:
+        super().__init__(scale=scale, band_axis=band_axis)
 
-class Resize(_Degradation):
-    """`resize` as a module: `Resize(size)`."""
+
+class Resize(Degradation):
+    """`resize` as a module."""
 
     function = resizing.resize
 
+    def __init__(self, size: Sequence[int], *, band_axis: int | None = None) -> None:
+        super().__init__(size=size, band_axis=band_axis)
 
-class GaussianNoise(_Degradation):
-    """`gaussian_noise` as a module: `GaussianNoise(sigma)`."""
+
+class GaussianNoise(RandomDegradation):
+    """`gaussian_noise` as a module."""
 
     function = noise.gaussian_noise
 
+    def __init__(
+        self, sigma: Level, *, per: Per = "band", generator: Generator | None = None, band_axis: int | None = None
+    ) -> None:
+        super().__init__(sigma=sigma, per=per, generator=generator, band_axis=band_axis)
 
-class ImpulseNoise(_Degradation):
-    """`impulse_noise` as a module: `ImpulseNoise(density=0.2, ...)`."""
+
+class ImpulseNoise(RandomDegradation):
+    """`impulse_noise` as a module."""
 
     function = noise.impulse_noise
 
+    def __init__(
+        self,
+        density: float = 0.2,
+        *,
+        bands: Bands = None,
+        data_range: float | None = None,
+        generator: Generator | None = None,
+        band_axis: int | None = None,
+    ) -> None:
+        super().__init__(density=density, bands=bands, data_range=data_range, generator=generator, band_axis=band_axis)
 
-class DeadlineNoise(_Degradation):
-    """`deadline_noise` as a module: `DeadlineNoise(...)`."""
+
+class DeadlineNoise(RandomDegradation):
+    """`deadline_noise` as a module."""
 
     function = noise.deadline_noise
 
+    def __init__(
+        self,
+        *,
+        bands: Bands = None,
+        lines: int | tuple[int, int] = (3, 10),
+        width: int | tuple[int, int] = (1, 3),
+        generator: Generator | None = None,
+        band_axis: int | None = None,
+    ) -> None:
+        super().__init__(bands=bands, lines=lines, width=width, generator=generator, band_axis=band_axis)
 
-class StripeNoise(_Degradation):
-    """`stripe_noise` as a module: `StripeNoise(amplitude=0.25, ...)`."""
+
+class StripeNoise(RandomDegradation):
+    """`stripe_noise` as a module."""
 
     function = noise.stripe_noise
 
+    def __init__(
+        self,
+        amplitude: float = 0.25,
+        *,
+        bands: Bands = None,
+        fraction: float | tuple[float, float] = (0.05, 0.15),
+        data_range: float | None = None,
+        generator: Generator | None = None,
+        band_axis: int | None = None,
+    ) -> None:
+        super().__init__(
+            amplitude=amplitude,
+            bands=bands,
+            fraction=fraction,
+            data_range=data_range,
+            generator=generator,
+            band_axis=band_axis,
+        )
 
-class PoissonNoise(_Degradation):
-    """`poisson_noise` as a module: `PoissonNoise(peak=100, ...)`."""
+
+class PoissonNoise(RandomDegradation):
+    """`poisson_noise` as a module."""
 
     function = noise.poisson_noise
 
+    def __init__(
+        self,
+        peak: float = 100.0,
+        *,
+        data_range: float | None = None,
+        generator: Generator | None = None,
+        band_axis: int | None = None,
+    ) -> None:
+        super().__init__(peak=peak, data_range=data_range, generator=generator, band_axis=band_axis)
 
-class NoiseCase(_Degradation):
-    """`noise_case` as a module: `NoiseCase(case)`."""
+
+class NoiseCase(RandomDegradation):
+    """`noise_case` as a module."""
 
     function = noise.noise_case
 
+    def __init__(
+        self,
+        case: int,
+        *,
+        data_range: float | None = None,
+        generator: Generator | None = None,
+        band_axis: int | None = None,
+    ) -> None:
+        super().__init__(case=case, data_range=data_range, generator=generator, band_axis=band_axis)
 
-class NoisePreset(_Degradation):
-    """`noise_preset` as a module: `NoisePreset(name)`."""
+
+class NoisePreset(RandomDegradation):
+    """`noise_preset` as a module."""
 
     function = presets.noise_preset
 
+    def __init__(
+        self,
+        name: str,
+        *,
+        data_range: float | None = None,
+        generator: Generator | None = None,
+        band_axis: int | None = None,
+    ) -> None:
+        super().__init__(name=name, data_range=data_range, generator=generator, band_axis=band_axis)
 
-class ClippedNoise(_Degradation):
-    """`clipped_noise` as a module: `ClippedNoise(sigma, ...)`."""
+
+class ClippedNoise(RandomDegradation):
+    """`clipped_noise` as a module."""
 
     function = sensors.clipped_noise
 
+    def __init__(
+        self,
+        sigma: Level,
+        *,
+        per: Per = "band",
+        floor: float = 0.0,
+        generator: Generator | None = None,
+        band_axis: int | None = None,
+    ) -> None:
+        super().__init__(sigma=sigma, per=per, floor=floor, generator=generator, band_axis=band_axis)
 
-class CorrelatedNoise(_Degradation):
-    """`correlated_noise` as a module: `CorrelatedNoise(sigma, ...)`."""
+
+class CorrelatedNoise(RandomDegradation):
+    """`correlated_noise` as a module."""
 
     function = sensors.correlated_noise
 
+    def __init__(
+        self,
+        sigma: Level,
+        *,
+        per: Per = "band",
+        band_blur: float = 1.0,
+        pixel_blur: float = 0.0,
+        generator: Generator | None = None,
+        band_axis: int | None = None,
+    ) -> None:
+        super().__init__(
+            sigma=sigma, per=per, band_blur=band_blur, pixel_blur=pixel_blur, generator=generator, band_axis=band_axis
+        )
 
-class DeadColumnNoise(_Degradation):
-    """`dead_column_noise` as a module: `DeadColumnNoise(columns=4)`."""
+
+class DeadColumnNoise(RandomDegradation):
+    """`dead_column_noise` as a module."""
 
     function = sensors.dead_column_noise
 
+    def __init__(self, columns: int = 4, *, generator: Generator | None = None, band_axis: int | None = None) -> None:
+        super().__init__(columns=columns, generator=generator, band_axis=band_axis)
 
-class GainStripeNoise(_Degradation):
-    """`gain_stripe_noise` as a module: `GainStripeNoise(sigma=0.1)`."""
+
+class GainStripeNoise(RandomDegradation):
+    """`gain_stripe_noise` as a module."""
 
     function = sensors.gain_stripe_noise
 
+    def __init__(
+        self, sigma: Level = 0.1, *, per: Per = "band", generator: Generator | None = None, band_axis: int | None = None
+    ) -> None:
+        super().__init__(sigma=sigma, per=per, generator=generator, band_axis=band_axis)
 
-class OffsetStripeNoise(_Degradation):
-    """`offset_stripe_noise` as a module: `OffsetStripeNoise(sigma, ...)`."""
+
+class OffsetStripeNoise(RandomDegradation):
+    """`offset_stripe_noise` as a module."""
 
     function = sensors.offset_stripe_noise
 
+    def __init__(
+        self,
+        sigma: Level,
+        *,
+        per: Per = "band",
+        band_blur: float = 0.0,
+        angle: float = 0.0,
+        generator: Generator | None = None,
+        band_axis: int | None = None,
+    ) -> None:
+        super().__init__(
+            sigma=sigma, per=per, band_blur=band_blur, angle=angle, generator=generator, band_axis=band_axis
+        )
 
-class ResampledNoise(_Degradation):
-    """`resampled_noise` as a module: `ResampledNoise(sigma, ...)`."""
+
+class ResampledNoise(RandomDegradation):
+    """`resampled_noise` as a module."""
 
     function = sensors.resampled_noise
+
+    def __init__(
+        self,
+        sigma: Level,
+        *,
+        per: Per = "band",
+        angle: float = 12.0,
+        generator: Generator | None = None,
+        band_axis: int | None = None,
+    ) -> None:
+        super().__init__(sigma=sigma, per=per, angle=angle, generator=generator, band_axis=band_axis)
+
+
+class DropPixels(RandomDegradation):
+    """`drop_pixels` as a module."""
+
+    function = dropping.drop_pixels
+
+    def __init__(
+        self, fraction: float, *, per: Per = "image", generator: Generator | None = None, band_axis: int | None = None
+    ) -> None:
+        super().__init__(fraction=fraction, per=per, generator=generator, band_axis=band_axis)
+
+
+class DropBands(RandomDegradation):
+    """`drop_bands` as a module."""
+
+    function = dropping.drop_bands
+
+    def __init__(self, bands: Bands, *, generator: Generator | None = None, band_axis: int | None = None) -> None:
+        super().__init__(bands=bands, generator=generator, band_axis=band_axis)

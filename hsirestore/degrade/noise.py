@@ -4,35 +4,34 @@ import torch
 from torch import Generator, Tensor
 
 from hsirestore._core.checks import check_integer, check_number
-from hsirestore.cubes.history import recorded
-from hsirestore.cubes.source import Cube
-from hsirestore.degrade._adding import White, add_noise
-from hsirestore.degrade._defects import add_deadlines, add_gaussian, add_impulses, add_stripes
-from hsirestore.degrade._dice import Bands, Dice, checked_bands
-from hsirestore.degrade._levels import Level, bounds_of, checked_level
+from hsirestore.degrade._defects import add_deadlines, add_impulses, add_stripes, added
+from hsirestore.degrade._levels import Level, Per, bounds_of, checked_sigma
+from hsirestore.degrade._random import Bands, RandomSource, checked_bands
+from hsirestore.degrade._tensors import Cube, DataRange, add_noise, with_history
 
 
-@recorded
+@with_history
 def gaussian_noise(
-    cube: Cube, sigma: Level, *, generator: Generator | None = None, band_axis: int | None = None
+    cube: Cube, sigma: Level, *, per: Per = "band", generator: Generator | None = None, band_axis: int | None = None
 ) -> Cube:
     """Add zero-mean Gaussian noise of standard deviation `sigma`, in the cube's units.
 
     `sigma` is a number, a `(low, high)` tuple from which each band draws its own, or a tensor with one value a band.
+    With `per="image"`, each image draws one for all its bands, and a tensor has one value an image.
 
     >>> noisy = gaussian_noise(torch.zeros(31, 64, 64), 0.1)
     >>> round(noisy.std().item(), 2)
     0.1
     """
-    draw_sigma = checked_level("sigma", sigma)
+    draw_sigma = checked_sigma(sigma, per)
 
-    def noise(x: Tensor, dice: Dice) -> Tensor:
-        return add_gaussian(x, draw_sigma(dice), dice)
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        return added(x, random.normal_values(draw_sigma(random)))
 
     return add_noise(noise, cube, band_axis, generator)
 
 
-@recorded
+@with_history
 def impulse_noise(
     cube: Cube,
     density: float = 0.2,
@@ -51,15 +50,15 @@ def impulse_noise(
     ([0.5], [0.0, 0.5, 1.0])
     """
     chosen = checked_bands(bands)
-    density, white = check_number("density", density, 0, 1), White(data_range)
+    density, scale = check_number("density", density, 0, 1), DataRange(data_range)
 
-    def noise(x: Tensor, dice: Dice) -> Tensor:
-        return add_impulses(x, density, white.value, dice.bands(chosen), dice)
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        return add_impulses(x, density, scale.white, random.bands(chosen), random)
 
-    return add_noise(noise, cube, band_axis, generator, white=white)
+    return add_noise(noise, cube, band_axis, generator, scale)
 
 
-@recorded
+@with_history
 def deadline_noise(
     cube: Cube,
     *,
@@ -80,13 +79,13 @@ def deadline_noise(
     chosen = checked_bands(bands)
     counts, widths = bounds_of("lines", lines, check_integer, 0), bounds_of("width", width, check_integer, 1)
 
-    def noise(x: Tensor, dice: Dice) -> Tensor:
-        return add_deadlines(x, counts, widths, dice.bands(chosen), dice)
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        return add_deadlines(x, counts, widths, random.bands(chosen), random)
 
     return add_noise(noise, cube, band_axis, generator)
 
 
-@recorded
+@with_history
 def stripe_noise(
     cube: Cube,
     amplitude: float = 0.25,
@@ -104,17 +103,17 @@ def stripe_noise(
     5
     """
     chosen = checked_bands(bands)
-    amplitude, white = check_number("amplitude", amplitude), White(data_range)
+    amplitude, scale = check_number("amplitude", amplitude), DataRange(data_range)
     low, high = bounds_of("fraction", fraction, lambda name, value, low: check_number(name, value, low, 1), 0)
 
-    def noise(x: Tensor, dice: Dice) -> Tensor:
-        count = ((low + (high - low) * dice.uniform()) * dice.width).round()
-        return add_stripes(x, amplitude * white.value, (dice.ranks() < count) & dice.bands(chosen), dice)
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        count = ((low + (high - low) * random.uniform()) * random.width).round()
+        return add_stripes(x, amplitude * scale.white, (random.ranks() < count) & random.bands(chosen), random)
 
-    return add_noise(noise, cube, band_axis, generator, white=white)
+    return add_noise(noise, cube, band_axis, generator, scale)
 
 
-@recorded
+@with_history
 def poisson_noise(
     cube: Cube,
     peak: float = 100.0,
@@ -131,16 +130,17 @@ def poisson_noise(
     >>> round(noisy.std().item(), 2)
     0.1
     """
-    white = White(data_range)
-    photon = white.value / check_number("peak", peak, 1e-6, 1e12)
+    scale = DataRange(data_range)
+    photon = scale.white / check_number("peak", peak, 1e-6, 1e12)
 
-    def noise(x: Tensor, dice: Dice) -> Tensor:
-        return torch.where(x > 0, dice.poisson(torch.where(x > 0, x, 0) / photon) * photon, x)
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        counts = random.poisson(x.nan_to_num(0).clamp_(min=0).div_(photon))
+        return torch.add(x.clamp(max=0), counts, alpha=photon)
 
-    return add_noise(noise, cube, band_axis, generator, white=white)
+    return add_noise(noise, cube, band_axis, generator, scale)
 
 
-@recorded
+@with_history
 def noise_case(
     cube: Cube,
     case: int,
@@ -163,17 +163,17 @@ def noise_case(
     >>> noise_case(torch.rand(102, 32, 32), 4).shape
     torch.Size([102, 32, 32])
     """
-    case, white = check_integer("case", case, 1, 4), White(data_range)
-    draw_sigma = checked_level("sigma", 0.1 if case == 1 else (0.1, 0.2))
+    case, scale = check_integer("case", case, 1, 4), DataRange(data_range)
+    draw_sigma = checked_sigma((0.1 * scale.white, (0.1 if case == 1 else 0.2) * scale.white), "band")
 
-    def noise(x: Tensor, dice: Dice) -> Tensor:
-        noisy = add_gaussian(x, draw_sigma(dice) * white.value, dice)
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        noisy = added(x, random.normal_values(draw_sigma(random)))
         if case >= 3:
-            count, rank = min(20, max(1, x.shape[1] // 3)), dice.band_ranks()
-            noisy = add_impulses(noisy, 0.2, white.value, rank < count, dice)
+            count, rank = min(20, max(1, x.shape[1] // 3)), random.band_ranks()
+            noisy = add_impulses(noisy, 0.2, scale.white, rank < count, random)
         if case == 4:
             first = count // 2
-            noisy = add_deadlines(noisy, (3, 10), (1, 3), (first <= rank) & (rank < first + count), dice)
+            noisy = add_deadlines(noisy, (3, 10), (1, 3), (first <= rank) & (rank < first + count), random)
         return noisy
 
-    return add_noise(noise, cube, band_axis, generator, white=white)
+    return add_noise(noise, cube, band_axis, generator, scale)

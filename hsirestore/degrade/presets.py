@@ -5,17 +5,15 @@ import math
 from torch import Generator, Tensor
 
 from hsirestore._core.checks import check_choice
-from hsirestore.cubes.history import recorded
-from hsirestore.cubes.source import Cube
-from hsirestore.degrade._adding import White, add_noise
-from hsirestore.degrade._defects import add_gaussian, add_impulses, add_stripes
-from hsirestore.degrade._dice import Dice
+from hsirestore.degrade._defects import add_dead_columns, add_impulses, add_stripes, added
+from hsirestore.degrade._random import RandomSource
+from hsirestore.degrade._tensors import Cube, DataRange, add_noise, with_history
 
 PRESETS = ("gaussian-30", "gaussian-50", "gaussian-70", "blind", "non-iid", "stripe", "deadline", "impulse", "mixture")
 _DEFECTS = ("stripe", "deadline", "impulse")
 
 
-@recorded
+@with_history
 def noise_preset(
     cube: Cube,
     name: str,
@@ -42,33 +40,35 @@ def noise_preset(
     >>> round(255 * noise_preset(torch.zeros(31, 64, 64), "gaussian-50").std().item())
     50
     """
-    name, white = check_choice("name", name, PRESETS), White(data_range)
+    name, scale = check_choice("name", name, PRESETS), DataRange(data_range)
     defects = [defect for defect in _DEFECTS if name in (defect, "mixture")]
 
-    def noise(x: Tensor, dice: Dice) -> Tensor:
-        noisy = add_gaussian(x, _sigma(name, dice) * (white.value / 255), dice)
-        third, rank = x.shape[1] // 3, dice.band_ranks()
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        sigma = _sigma(name, random) * (scale.white / 255)
+        random.note("sigma", sigma, "image" if name.startswith(("gaussian", "blind")) else "band")
+        noisy = added(x, random.normal_values(sigma))
+        third, rank = x.shape[1] // 3, random.band_ranks()
         for number, defect in enumerate(defects):
             chosen = (number * third <= rank) & (rank < (number + 1) * third)
-            noisy = _with_defect(noisy, defect, white.value, chosen, dice)
+            noisy = _with_defect(noisy, defect, scale.white, chosen, random)
         return noisy
 
-    return add_noise(noise, cube, band_axis, generator, white=white)
+    return add_noise(noise, cube, band_axis, generator, scale)
 
 
-def _sigma(name: str, dice: Dice) -> Tensor:
+def _sigma(name: str, random: RandomSource) -> Tensor | float:
     if name.startswith("gaussian"):
-        return dice.like.new_full((), int(name.removeprefix("gaussian-")))
+        return float(name.removeprefix("gaussian-"))
     if name == "blind":
-        return 10 + 60 * dice.uniform()[:, :1]
-    return 10 + 20 * dice.integers(0, 3).to(dice.like.dtype)
+        return 10 + 60 * random.uniform()[:, :1]
+    return 10 + 20 * random.integers(0, 3).to(random.like.dtype)
 
 
-def _with_defect(x: Tensor, defect: str, white: float, chosen: Tensor, dice: Dice) -> Tensor:
+def _with_defect(x: Tensor, defect: str, white: float, chosen: Tensor, random: RandomSource) -> Tensor:
     if defect == "impulse":
-        return add_impulses(x, 0.1 + 0.2 * dice.integers(0, 3), white, chosen, dice)
-    count = dice.integers(*(math.ceil(percent * dice.width / 100) for percent in (5, 15)))
-    columns = chosen & (dice.ranks() < count)
+        return add_impulses(x, 0.1 + 0.2 * random.integers(0, 3), white, chosen, random)
+    count = random.integers(*(math.ceil(percent * random.width / 100) for percent in (5, 15)))
+    columns = chosen & (random.ranks() < count)
     if defect == "stripe":
-        return add_stripes(x, 0.25 * white, columns, dice)
-    return x.masked_fill(columns[..., dice.columns], 0)
+        return add_stripes(x, 0.25 * white, columns, random)
+    return add_dead_columns(x, columns, random)

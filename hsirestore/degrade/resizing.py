@@ -1,30 +1,29 @@
 """Changing the grid: as a sensor with a PSF does, and as MATLAB's `imresize` does, borders included."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
-import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from hsirestore._core.checks import check_integer, check_number
-from hsirestore._core.layout import Shape, Zoom
-from hsirestore._core.method import WINDOW_VALUES, Method, Window
-from hsirestore._core.regions import Region, regions
-from hsirestore._core.resample import Taps, Terms, around_no_data, taps, zoomed_size
+from hsirestore._core.filters import Filter, Separable, around_no_data
+from hsirestore._core.layout import Zoom
+from hsirestore._core.resample import taps, zoomed_size
+from hsirestore._core.stencil import Stencil
 from hsirestore._core.tracing import is_traced
-from hsirestore.cubes.history import recorded
-from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.masks import Mask
-from hsirestore.cubes.source import Cube, Source
-from hsirestore.degrade.psf import PSF, check_psf
-from hsirestore.runner import Output, run
+from hsirestore.degrade._levels import bounds_of
+from hsirestore.degrade._random import RandomSource, checked_generator
+from hsirestore.degrade._tensors import Cube, Mask, on_tensor, with_history
+from hsirestore.degrade.psf import PSF, check_psf, gaussian_line, sigma_of_mtf
 
+Resampling: TypeAlias = tuple[Filter, Zoom]
+Design: TypeAlias = Callable[[Tensor], Resampling]  # for a batch of that shape, dtype and device
 MAX_SCALE = 1024
+_BICUBIC = PSF.bicubic()
 
 
-@recorded
+@with_history
 def downsample(
     cube: Cube,
     scale: int,
@@ -51,21 +50,50 @@ def downsample(
         >>> downsample(torch.arange(8.0).reshape(1, 1, 8), 2, psf=PSF.box()).tolist()
         [[[0.5, 2.5, 4.5, 6.5]]]
     """
-    scale, psf = check_integer("scale", scale, 1, MAX_SCALE), PSF.bicubic() if psf is None else check_psf(psf)
-    start, middle = 0 if offset is None else check_integer("offset", offset, 0, scale - 1), (scale - 1) / 2
-    source = as_source(cube, band_axis=band_axis, mask=mask)
-    height, width = source.shape[2:]
-    check_integer("offset", start, 0, min(height, width) - 1)
-    tall, wide = (len(range(start, size, scale)) for size in (height, width))
-    terms = [
-        (rows.taps(scale, height, tall), columns.taps(scale, width, wide))
-        for rows, columns in psf.terms(scale, middle if offset is None else start)
-    ]
-    result: Cube = _resampled(source, terms, (1 / scale, 1 / scale))
-    return result if offset is None else source.nudged(result, (start - middle) / scale)
+    scale, psf = check_integer("scale", scale, 1, MAX_SCALE), _BICUBIC if psf is None else check_psf(psf)
+
+    def stencil(like: Tensor, centre: float) -> Stencil:
+        return psf.for_bands(int(like.shape[1])).stencil(scale, centre)
+
+    return _sampled(stencil, cube, scale, offset, band_axis, mask)
 
 
-@recorded
+@with_history
+def random_downsample(
+    cube: Cube,
+    scale: int,
+    mtf: float | tuple[float, float] = (0.15, 0.45),
+    *,
+    isotropic: bool = True,
+    offset: int | None = None,
+    mask: Mask = None,
+    generator: Generator | None = None,
+    band_axis: int | None = None,
+) -> Cube:
+    """`downsample` each image under a `PSF.gaussian` of its own, whose `mtf` is drawn evenly from `(low, high)`.
+
+    Unless it is `isotropic`, it draws one down and another across.
+
+    >>> random_downsample(torch.rand(8, 31, 64, 64), 4, (0.2, 0.4)).shape
+    torch.Size([8, 31, 16, 16])
+    """
+    scale, (generator, drawn) = check_integer("scale", scale, 1, MAX_SCALE), checked_generator(generator)
+    low, high = bounds_of("mtf", mtf, check_number, 0)
+    if not 0 < low <= high < 1:
+        raise ValueError(f"mtf must be between 0 and 1, got {mtf!r}")
+
+    def stencil(like: Tensor, centre: float) -> Stencil:
+        mtfs = low + (high - low) * RandomSource(like[:, :1], generator).uniform(1 if isotropic else 2)
+        if drawn is not None:
+            drawn["mtf"] = mtfs.flatten() if isotropic else mtfs.flatten(1)
+        widest = scale * math.sqrt(-2 * math.log(low)) / math.pi
+        lines = gaussian_line(scale * sigma_of_mtf(mtfs[:, :, 0]), widest, centre % 1)
+        return Stencil(scale, centre, (lines[:, :, 0], lines[:, :, -1]))
+
+    return _sampled(stencil, cube, scale, offset, band_axis, mask)
+
+
+@with_history
 def bicubic_downsample(cube: Cube, scale: float, *, band_axis: int | None = None) -> Cube:
     """Reduce the height and width by `scale`, rounding up: `imresize(cube, 1 / scale)`.
 
@@ -76,7 +104,7 @@ def bicubic_downsample(cube: Cube, scale: float, *, band_axis: int | None = None
     return _zoom(cube, 1 / check_number("scale", scale, 1, MAX_SCALE), band_axis)
 
 
-@recorded
+@with_history
 def bicubic_upsample(cube: Cube, scale: float, *, band_axis: int | None = None) -> Cube:
     """Enlarge the height and width by `scale`, rounding up: `imresize(cube, scale)`.
 
@@ -86,7 +114,7 @@ def bicubic_upsample(cube: Cube, scale: float, *, band_axis: int | None = None) 
     return _zoom(cube, check_number("scale", scale, 1, MAX_SCALE), band_axis)
 
 
-@recorded
+@with_history
 def resize(cube: Cube, size: Sequence[int], *, band_axis: int | None = None) -> Cube:
     """Resize to `size`, which is `(height, width)`: `imresize(cube, size)`.
 
@@ -100,67 +128,60 @@ def resize(cube: Cube, size: Sequence[int], *, band_axis: int | None = None) -> 
     if not isinstance(size, Sequence) or len(size) != 2:
         raise TypeError(f"size must be (height, width), got {size!r}")
     height, width = (check_integer("size", int(side) if is_traced() else side) for side in size)
-    source = as_source(cube, band_axis=band_axis)
-    old_height, old_width = source.shape[2:]
-    check_integer("size", height, 1, MAX_SCALE * old_height)
-    check_integer("size", width, 1, MAX_SCALE * old_width)
-    result: Cube = _resized(source, (height, width), (height / old_height, width / old_width))
-    return result
+
+    def design(like: Tensor) -> Resampling:
+        old_height, old_width = _size(like)
+        check_integer("size", height, 1, MAX_SCALE * old_height)
+        check_integer("size", width, 1, MAX_SCALE * old_width)
+        return _bicubic(like, (height, width), (height / old_height, width / old_width))
+
+    return _resampled(design, cube, band_axis)
 
 
 def _zoom(cube: Cube, zoom: float, band_axis: int | None) -> Cube:
-    source = as_source(cube, band_axis=band_axis)
-    result: Cube = _resized(source, zoomed_size(source.shape[2], source.shape[3], zoom), (zoom, zoom))
+    return _resampled(lambda like: _bicubic(like, zoomed_size(*_size(like), zoom), (zoom, zoom)), cube, band_axis)
+
+
+def _bicubic(like: Tensor, size: tuple[int, int], zoom: Zoom) -> Resampling:
+    height, width = _size(like)
+    return Separable(taps(height, size[0], zoom[0]), taps(width, size[1], zoom[1])), zoom
+
+
+def _sampled(
+    stencil: Callable[[Tensor, float], Stencil],
+    cube: Cube,
+    scale: int,
+    offset: int | None,
+    band_axis: int | None,
+    mask: Mask,
+) -> Cube:
+    """The `stencil` is asked for a batch, and for where its first sample lies in fine pixels."""
+    start, middle = 0 if offset is None else check_integer("offset", offset, 0, scale - 1), (scale - 1) / 2
+    centre = middle if offset is None else start
+
+    def design(like: Tensor) -> Resampling:
+        check_integer("offset", start, 0, min(_size(like)) - 1)
+        tall, wide = (len(range(start, side, scale)) for side in _size(like))
+        return stencil(like, centre).filter(_size(like), (tall, wide)), (1 / scale, 1 / scale)
+
+    return _resampled(design, cube, band_axis, mask, (centre - middle) / scale)
+
+
+def _resampled(design: Design, cube: Cube, band_axis: int | None, mask: Mask = None, shift: float = 0) -> Cube:
+    """The new grid lies `shift` of its own pixels down and to the right."""
+    if not isinstance(cube, Tensor):
+        from hsirestore.degrade._other_cubes import resampled
+
+        return resampled(design, cube, band_axis, mask, shift)
+
+    def formula(x: Tensor) -> Tensor:
+        if is_traced():  # the taps are for this size, so make the graph refuse another, of which it would take a corner
+            x = x.unflatten(2, _size(x)[:1]).unflatten(3, _size(x)[1:])
+        return around_no_data(x, design(x)[0])
+
+    result: Cube = on_tensor(formula, cube, band_axis, mask)
     return result
 
 
-def _resized(source: Source, size: tuple[int, int], zoom: Zoom) -> Any:
-    return _resampled(
-        source, [(taps(source.shape[2], size[0], zoom[0]), taps(source.shape[3], size[1], zoom[1]))], zoom
-    )
-
-
-def _resampled(source: Source, terms: Terms, zoom: Zoom) -> Any:
-    if source.is_lazy or source.is_large_file:
-        return run(_Resampling(terms, zoom), replace(source, bad_bands=None), Output(may_spill=True))
-    x = source.read()
-    if is_traced():  # the taps are for this size, so make the graph refuse another, of which it would take a corner
-        x = x.unflatten(2, source.shape[2:3]).unflatten(3, source.shape[3:])
-    return source.give_back(around_no_data(x, terms), zoom)
-
-
-class _Resampling(Method):
-    """The same window by window, for a lazy cube or a large file. Each reads just the pixels that its taps name."""
-
-    label = "resizing"
-
-    def __init__(self, terms: Terms, zoom: Zoom) -> None:
-        self.terms = [tuple((index, weight.detach()) for index, weight in term) for term in terms]
-        (rows, _), (columns, _) = terms[0]
-        self.size, self._zoom = (len(rows), len(columns)), zoom
-
-    @property
-    def zoom(self) -> Zoom:
-        return self._zoom
-
-    def result_shape(self, shape: Shape) -> Shape:
-        return shape[0], shape[1], *self.size
-
-    def windows(self, shape: Shape) -> Sequence[Window]:
-        def named(axis: int, span: slice) -> slice:
-            index = torch.cat([term[axis][0][span] for term in self.terms], 1)
-            return slice(int(index.min()), int(index.max()) + 1)
-
-        side = math.isqrt(WINDOW_VALUES // shape[1])
-        tall, wide = (max(1, int(side * min(factor, 1))) for factor in self.zoom)
-        return [
-            Window(Region(named(0, region.rows), named(1, region.columns)), region, region)
-            for region in regions(*self.size, tall, wide)
-        ]
-
-    def apply(self, fitted: None, window: Window, x: Tensor) -> Tensor:
-        def part(whole: Taps, axis: int) -> Taps:
-            index, weight = whole
-            return index[window.owns[axis]] - window.reads[axis].start, weight[window.owns[axis]]
-
-        return around_no_data(x, [(part(rows, 0), part(columns, 1)) for rows, columns in self.terms])
+def _size(x: Tensor) -> tuple[int, int]:
+    return (int(x.shape[2]), int(x.shape[3])) if is_traced() else (x.shape[2], x.shape[3])

@@ -1,7 +1,6 @@
 """The noise of real sensors and of their products, which is seldom white. The rules of `noise` hold here too.
 
-Each `sigma` is a deviation in the cube's units: a number, a `(low, high)` tuple from which each band draws its own, or
-a tensor with one value a band.
+Each `sigma` and `per` are as in `gaussian_noise`.
 """
 
 import math
@@ -10,22 +9,25 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from hsirestore._core.caching import cached
 from hsirestore._core.checks import check_integer, check_number
-from hsirestore._core.devices import moved
-from hsirestore.cubes.history import recorded
-from hsirestore.cubes.source import Cube
-from hsirestore.degrade._adding import add_noise
-from hsirestore.degrade._dice import Dice
-from hsirestore.degrade._levels import Level, checked_level
+from hsirestore._core.devices import uploaded, without_autocast
+from hsirestore._core.sliding import gaussian_taps, sliding_mean
+from hsirestore.degrade._defects import add_dead_columns, added
+from hsirestore.degrade._levels import Level, Per, checked_sigma
+from hsirestore.degrade._random import RandomSource
+from hsirestore.degrade._tensors import Cube, add_noise, with_history
 
 _WIDEST_BLUR = 32  # pixels
+_PATCH = 2**16  # pixels, up to which the sampling of a turned grid is kept for the next call
 
 
-@recorded
+@with_history
 def correlated_noise(
     cube: Cube,
     sigma: Level,
     *,
+    per: Per = "band",
     band_blur: float = 1.0,
     pixel_blur: float = 0.0,
     generator: Generator | None = None,
@@ -40,27 +42,32 @@ def correlated_noise(
     >>> round(noisy.std().item(), 2), round(torch.corrcoef(noisy.flatten(1))[9, 10].item(), 1)
     (0.1, 0.8)
     """
-    draw_sigma = checked_level("sigma", sigma)
+    draw_sigma = checked_sigma(sigma, per)
     band_blur, pixel_blur = (
         check_number("band_blur", band_blur),
         check_number("pixel_blur", pixel_blur, 0, _WIDEST_BLUR),
     )
     reach = math.ceil(3 * pixel_blur)
-    taps = [math.exp(-((step / pixel_blur) ** 2) / 2) for step in range(-reach, reach + 1)] if reach else [1.0]
 
-    def noise(x: Tensor, dice: Dice) -> Tensor:
-        level, draws = draw_sigma(dice), _along_bands(dice.normal_values(more=2 * reach), band_blur)
-        for axis in (2, 3):
-            parts = (tap * draws.narrow(axis, start, x.shape[axis]) for start, tap in enumerate(taps))
-            draws = sum(parts, x.new_zeros(())) / math.hypot(*taps)
-        return x + draws * level
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        level, draws = draw_sigma(random), _along_bands(random.normal_values(more=2 * reach), band_blur)
+        if reach:
+            taps = gaussian_taps(2 * reach + 1, pixel_blur)
+            draws = sliding_mean(draws, tuple(tap / math.hypot(*taps) for tap in taps))
+        return added(x, draws.mul_(level))
 
     return add_noise(noise, cube, band_axis, generator)
 
 
-@recorded
+@with_history
 def resampled_noise(
-    cube: Cube, sigma: Level, *, angle: float = 12.0, generator: Generator | None = None, band_axis: int | None = None
+    cube: Cube,
+    sigma: Level,
+    *,
+    per: Per = "band",
+    angle: float = 12.0,
+    generator: Generator | None = None,
+    band_axis: int | None = None,
 ) -> Cube:
     """White noise that was turned by `angle` degrees with bilinear sampling, as georectification does to it.
 
@@ -69,37 +76,29 @@ def resampled_noise(
     >>> round(resampled_noise(torch.zeros(31, 64, 64), 0.1).std().item(), 2)
     0.1
     """
-    draw_sigma = checked_level("sigma", sigma)
+    draw_sigma = checked_sigma(sigma, per)
     turn = math.radians(check_number("angle", angle, -360, 360))
 
-    def noise(x: Tensor, dice: Dice) -> Tensor:
-        level = draw_sigma(dice)
-        rows, columns = torch.meshgrid(
-            *(torch.arange(size, dtype=torch.float64, device="cpu") for size in x.shape[2:]), indexing="ij"
-        )
-        down, across = (
-            rows * math.cos(turn) + columns * math.sin(turn),
-            columns * math.cos(turn) - rows * math.sin(turn),
-        )
-        corners = [(down.floor() + below, across.floor() + right) for below in (0, 1) for right in (0, 1)]
-        weights = torch.stack([(1 - (down - row).abs()) * (1 - (across - column).abs()) for row, column in corners])
-        # Only those of the sensor's pixels that the image touches are drawn, which are as many as its own and a rim.
-        stride = 4 * sum(x.shape[2:])
-        index = torch.stack([row * stride + column for row, column in corners]).unique(return_inverse=True)[1]
-        weights = moved(weights / weights.square().sum(0).mean().sqrt(), x.device, x.dtype)
-        draws = dice.normal_values(more=3).flatten(2)
-        return x + level * sum(
-            draws[:, :, part.to(x.device)] * weight for part, weight in zip(index, weights, strict=True)
-        )
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        height, width = x.shape[2:]
+        index, weights = (_kept_turning if height * width <= _PATCH else _turning)(height, width, turn)
+        draws = random.normal_values(draw_sigma(random), more=3).flatten(2)
+        index, weights = uploaded(index, x.device), uploaded(weights, x.device, x.dtype)
+        corners = (draws.gather(2, part.expand(*x.shape[:2], -1)).view(x.shape) for part in index.flatten(1))
+        total = next(corners).mul_(weights[0])
+        for corner, weight in zip(corners, weights[1:], strict=True):
+            total.addcmul_(corner, weight)
+        return added(x, total)
 
     return add_noise(noise, cube, band_axis, generator)
 
 
-@recorded
+@with_history
 def offset_stripe_noise(
     cube: Cube,
     sigma: Level,
     *,
+    per: Per = "band",
     band_blur: float = 0.0,
     angle: float = 0.0,
     generator: Generator | None = None,
@@ -114,39 +113,49 @@ def offset_stripe_noise(
     >>> bool((noisy == noisy[:, :1]).all()), round(noisy.std().item(), 2)
     (True, 0.1)
     """
-    draw_sigma = checked_level("sigma", sigma)
+    draw_sigma = checked_sigma(sigma, per)
     band_blur, turn = check_number("band_blur", band_blur), math.radians(check_number("angle", angle, -360, 360))
     down, across = -math.sin(turn), math.cos(turn)
 
-    def noise(x: Tensor, dice: Dice) -> Tensor:
-        rows, columns = (torch.arange(size, dtype=torch.float64, device="cpu") for size in (dice.height, dice.width))
-        first = min(0, down * (dice.height - 1)) + min(0, across * (dice.width - 1))
-        line = (rows[dice.rows, None] * down + columns[dice.columns] * across - first).round().long()
-        count = math.ceil(abs(down) * dice.height + abs(across) * dice.width) + 1
-        offsets = _along_bands(dice.normal(count), band_blur) * draw_sigma(dice)
-        return x + offsets[:, :, 0, line.to(x.device)]
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        count = math.ceil(abs(down) * random.height + abs(across) * random.width) + 1
+        offsets = _along_bands(random.normal(count), band_blur) * draw_sigma(random)
+        if not turn:
+            return x + offsets[..., : random.width][..., random.columns]
+        rows, columns = (torch.arange(n, dtype=torch.float64, device="cpu") for n in (random.height, random.width))
+        first = min(0, down * (random.height - 1)) + min(0, across * (random.width - 1))
+        line = (rows[random.rows, None] * down + columns[random.columns] * across - first).round().long()
+        shifts = offsets[:, :, 0].gather(2, uploaded(line.flatten(), x.device).expand(*x.shape[:2], -1))
+        return added(x, shifts.view(x.shape))
 
     return add_noise(noise, cube, band_axis, generator)
 
 
-@recorded
+@with_history
 def gain_stripe_noise(
-    cube: Cube, sigma: Level = 0.1, *, generator: Generator | None = None, band_axis: int | None = None
+    cube: Cube,
+    sigma: Level = 0.1,
+    *,
+    per: Per = "band",
+    generator: Generator | None = None,
+    band_axis: int | None = None,
 ) -> Cube:
     """Multiply each column of each band by `1 + sigma · n`, for its own normal draw n. Here `sigma` has no unit.
 
     >>> round(gain_stripe_noise(torch.full((31, 8, 500), 20.0)).std().item())
     2
     """
-    draw_sigma = checked_level("sigma", sigma)
+    draw_sigma = checked_sigma(sigma, per)
 
-    def noise(x: Tensor, dice: Dice) -> Tensor:
-        return x * (1 + dice.normal(dice.width) * draw_sigma(dice))[..., dice.columns]
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        gains = 1 + random.normal(random.width) * draw_sigma(random)
+        random.note("gains", gains, "column")
+        return x * gains[..., random.columns]
 
     return add_noise(noise, cube, band_axis, generator)
 
 
-@recorded
+@with_history
 def dead_column_noise(
     cube: Cube, columns: int = 4, *, generator: Generator | None = None, band_axis: int | None = None
 ) -> Cube:
@@ -157,28 +166,34 @@ def dead_column_noise(
     """
     count = check_integer("columns", columns, 0)
 
-    def noise(x: Tensor, dice: Dice) -> Tensor:
-        if count > dice.width:
-            raise ValueError(f"columns must be from 0 to the cube's {dice.width}, got {count}")
-        return x.masked_fill(dice.ranks()[:, :1, :, dice.columns] < count, 0)
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        if count > random.width:
+            raise ValueError(f"columns must be from 0 to the cube's {random.width}, got {count}")
+        return add_dead_columns(x, random.uniform(random.width)[:, :1].argsort(-1) < count, random)
 
     return add_noise(noise, cube, band_axis, generator)
 
 
-@recorded
+@with_history
 def clipped_noise(
-    cube: Cube, sigma: Level, *, floor: float = 0.0, generator: Generator | None = None, band_axis: int | None = None
+    cube: Cube,
+    sigma: Level,
+    *,
+    per: Per = "band",
+    floor: float = 0.0,
+    generator: Generator | None = None,
+    band_axis: int | None = None,
 ) -> Cube:
     """Gaussian noise, after which every value under `floor` is raised to it, as in a product of unsigned integers.
 
     >>> round(clipped_noise(torch.zeros(31, 64, 64), 1).mean().item(), 1)
     0.4
     """
-    draw_sigma = checked_level("sigma", sigma)
+    draw_sigma = checked_sigma(sigma, per)
     floor = check_number("floor", floor, -torch.finfo(torch.float64).max)
 
-    def noise(x: Tensor, dice: Dice) -> Tensor:
-        return (x + draw_sigma(dice) * dice.normal_values()).clamp(min=floor)
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        return added(x, random.normal_values(draw_sigma(random))).clamp_(min=floor)
 
     return add_noise(noise, cube, band_axis, generator)
 
@@ -187,6 +202,32 @@ def _along_bands(draws: Tensor, blur: float) -> Tensor:
     """`(N, bands, h, w)` unit noise smoothed by a Gaussian along the bands, and still of unit variance in each."""
     if not blur:
         return draws
-    band = torch.arange(draws.shape[1], dtype=torch.float64, device="cpu")
+    (kernel,) = _band_kernel(draws.shape[1], blur)
+    with without_autocast(draws):
+        return (
+            uploaded(kernel, draws.device, draws.dtype).expand(len(draws), -1, -1).bmm(draws.flatten(2)).view_as(draws)
+        )
+
+
+@cached
+def _band_kernel(bands: int, blur: float) -> tuple[Tensor]:
+    band = torch.arange(bands, dtype=torch.float64, device="cpu")
     kernel = F.normalize((-(band - band[:, None]).square() / (2 * blur**2)).exp())
-    return (moved(kernel.where(kernel > 1e-8, 0), draws.device, draws.dtype) @ draws.flatten(2)).view_as(draws)
+    return (kernel.where(kernel > 1e-8, 0),)
+
+
+def _turning(height: int, width: int, turn: float) -> tuple[Tensor, Tensor]:
+    """The four of the sensor's pixels under each of the image's, and their weights; both `(4, height, width)`.
+
+    Only those that the image touches are numbered, which are as many as its own and a rim.
+    """
+    rows, columns = (torch.arange(size, dtype=torch.float64, device="cpu") for size in (height, width))
+    down = rows[:, None] * math.cos(turn) + columns * math.sin(turn)
+    across = columns * math.cos(turn) - rows[:, None] * math.sin(turn)
+    corners = [(down.floor() + below, across.floor() + right) for below in (0, 1) for right in (0, 1)]
+    weights = torch.stack([(1 - (down - row).abs()) * (1 - (across - column).abs()) for row, column in corners])
+    index = torch.stack([row * 4 * (height + width) + column for row, column in corners]).unique(return_inverse=True)[1]
+    return index, weights / weights.square().sum(0).mean().sqrt()
+
+
+_kept_turning = cached(_turning)

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from hsirestore._core.batches import as_batch, as_valid
 from hsirestore._core.devices import in_float64
-from hsirestore._core.resample import Taps, around_no_data, taps
+from hsirestore._core.filters import Separable, around_no_data
+from hsirestore._core.resample import Taps, taps
 from hsirestore.metrics._types import Mask
 
 # The weights of the six samples on each side of a point halfway between two, in the 23-tap polynomial interpolator.
@@ -33,12 +34,12 @@ class Fusion:
     def expanded(self, x: Tensor, rows: slice) -> Tensor:
         """These fine rows of a coarse float64 image, enlarged."""
         (index, weight), columns = (_interpolator(size, self.scale, x.device) for size in x.shape[2:])
-        return around_no_data(x, [((index[rows], weight[rows]), columns)])
+        return around_no_data(x, Separable((index[rows], weight[rows]), columns))
 
     def reduced(self, x: Tensor) -> Tensor:
         """A fine float64 image on the coarse grid, as by MATLAB's `imresize`."""
-        rows, columns = (taps(size, size // self.scale, 1 / self.scale, x.device) for size in x.shape[2:])
-        return around_no_data(x, [(rows, columns)])
+        rows, columns = (taps(size, size // self.scale, 1 / self.scale) for size in x.shape[2:])
+        return around_no_data(x, Separable(rows, columns))
 
     def with_gaps(self, rows: slice) -> Tensor:
         """These rows of the prediction in float64, with NaN wherever the mask or the coarse cube has no data."""
@@ -58,11 +59,8 @@ class Fusion:
         offsets = torch.arange(-_MTF_REACH, _MTF_REACH + 1, device=x.device)
         down = (torch.arange(rows.start, rows.stop, device=x.device)[:, None] + offsets).clamp(0, height - 1) - top
         across = (torch.arange(width, device=x.device)[:, None] + offsets).clamp(0, width - 1)
-        bands = []
-        for part, mtf in zip(x.chunk(len(mtfs), 1), mtfs, strict=True):
-            weight = _mtf_filter(offsets.double(), mtf, self.scale)
-            bands.append(around_no_data(part, [((down, weight.expand_as(down)), (across, weight.expand_as(across)))]))
-        return torch.cat(bands, 1)
+        weight = torch.stack([_mtf_filter(offsets.double(), mtf, self.scale) for mtf in mtfs])[:, None]
+        return around_no_data(x, Separable((down, weight), (across, weight)))
 
 
 def as_fusion(pred: Tensor, coarse: Tensor, guide: Tensor | None, mask: Mask, band_axis: int | None) -> Fusion:
@@ -102,7 +100,7 @@ def _interpolator(size: int, scale: int, device: torch.device) -> Taps:
     It can only double, so bicubic serves for a scale that is no power of two.
     """
     if scale & (scale - 1):
-        return taps(size, size * scale, scale, device)
+        return taps(size, size * scale, scale)
     steps = torch.arange(2 * _REACH, device=device)
     response = (steps == _REACH).double()
     while len(response) < 2 * _REACH * scale:

@@ -5,17 +5,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeAlias, Ty
 
 from torch import Tensor
 
-from hsirestore._core.layout import Array, Sliceable
-
-
-class SceneLike(Protocol):
-    """An `io.Scene`, without its import."""
-
-    def values(self) -> Array: ...
-
-    @property
-    def wavelengths(self) -> Array | None: ...
-
+from hsirestore._core.layout import Array, SceneLike, Sliceable
 
 CubeLike: TypeAlias = Tensor | Array | SceneLike | Sliceable
 Mask: TypeAlias = Tensor | Array | Sliceable | None

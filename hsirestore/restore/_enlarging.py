@@ -8,11 +8,12 @@ from torch import Tensor
 
 from hsirestore._core.algebra import mix
 from hsirestore._core.devices import on_device
+from hsirestore._core.filters import Separable, around_no_data
 from hsirestore._core.gaps import fill_gaps
 from hsirestore._core.layout import Shape
 from hsirestore._core.method import Pass, Window, square_windows
 from hsirestore._core.regions import Region, spans
-from hsirestore._core.resample import around_no_data, taps
+from hsirestore._core.resample import taps
 from hsirestore.models import SSAformer
 from hsirestore.noise.survey import Survey, Surveying, Units
 from hsirestore.restore._groups import Groups, by_network, fit_groups
@@ -33,7 +34,7 @@ class Enlargement(NamedTuple):
     units: Units
     low: Tensor  # (all bands,): each band's least value, which is all that a constant one holds
     floor: Tensor  # (all bands,): the least value of its bicubic enlargement, in the cube's units
-    sensor: Sensor
+    sensor: Sensor  # of the bands that vary
     groups: Groups | None  # None if no band varies
     signal: Signal | None  # None if the whole cube is to be sharpened
 
@@ -48,10 +49,11 @@ class Surveyed(NamedTuple):
         survey, units, floor = self
         if not units.live.any():
             return Enlargement(units, survey.low, floor, sensor, None, None)
+        sensor = sensor.of_bands(units.live)
         patches, low, high = (units.standardise(x) for x in (survey.patches, survey.low, survey.high))
         count = _GROUPS if sensor.scale > 2 or (spares_noise and known is None) else _GROUPS_AT_TWO
         groups = fit_groups(patches, high - low, count, known)
-        signal = fit_signal(patches, sensor) if spares_noise else None
+        signal = fit_signal(patches, sensor.common) if spares_noise else None
         return Enlargement(units, survey.low, floor, sensor, groups, signal)
 
 
@@ -100,9 +102,12 @@ class Enlarging(NetworkMethod):
         if fit.groups is None:
             return None
         groups, coarse = on_device(fit.groups, self.device), fill_gaps(fit.units.standardise(x).to(self.device))
-        signal, noise = on_device(fit.signal, self.device).split(coarse, fit.sensor) if fit.signal else (coarse, None)
-        sharp = by_network(self.network, fit.sensor.as_bicubic(mix(groups.of_bands, signal)), self.scale)
-        return Estimate(fit.sensor, coarse, signal, noise, groups.to_bands, sharp, fit.sensor.reduced(sharp))
+        common = fit.sensor.common
+        own, noise = on_device(fit.signal, self.device).split(coarse, common) if fit.signal else (coarse, None)
+        signal = fit.sensor.as_common(own)
+        sharp = by_network(self.network, common.as_bicubic(mix(groups.of_bands, signal)), self.scale)
+        coarse = coarse if signal is own else coarse + (signal - own)
+        return Estimate(common, coarse, signal, noise, groups.to_bands, sharp, common.reduced(sharp), fit.sensor, own)
 
     def assembled(self, fit: Enlargement, window: Window, x: Tensor, make: Callable[[slice], Tensor]) -> Tensor:
         """The window's result in the cube's units, from what `make` gives for each run of its live bands."""
@@ -122,7 +127,7 @@ class Enlarging(NetworkMethod):
         estimate, floor = self.estimate(fit, x), fit.units.standardise(fit.floor).to(self.device)[:, None, None]
 
         def make(bands: slice) -> Tensor:
-            return above_floor(cast(Estimate, estimate).fine(bands), floor[bands], fit.sensor)
+            return above_floor(cast(Estimate, estimate).fine(bands), floor[bands], fit.sensor.of_bands(bands))
 
         result = self.assembled(fit, window, x, make)
         return result.clamp_(min=fit.floor.to(x.device).where(fit.units.live.to(x.device), -torch.inf)[:, None, None])
@@ -131,25 +136,29 @@ class Enlarging(NetworkMethod):
 class Estimate(NamedTuple):
     """One window in standard units, whose fine bands are made a few at a time."""
 
-    sensor: Sensor
-    coarse: Tensor  # (bands, h, w), without gaps
+    sensor: Sensor  # the common one
+    coarse: Tensor  # (bands, h, w), as that would see them, and without gaps
     signal: Tensor  # the part of that to sharpen
     noise: Tensor | None
     to_bands: Tensor  # (bands, groups)
     sharp: Tensor  # (groups, scale · h, scale · w), from the network
     reduced: Tensor  # and as the sensor would see those
+    own_sensor: Sensor  # the bands may have a blur each
+    own_signal: Tensor
 
     def fine(self, bands: slice, detail: Tensor | None = None) -> Tensor:
         """The bands' share of the groups and any other `detail`, plus what makes them reduce to the signal.
 
         The noise is added by bicubic enlargement, which does not raise it.
         """
-        missing = self.signal[bands] - mix(self.to_bands[bands], self.reduced)
+        sensor, to_bands = self.own_sensor.of_bands(bands), self.to_bands[bands]
+        seen = sensor.reduced(mix(to_bands, self.sharp)) if sensor.is_per_band else mix(to_bands, self.reduced)
+        missing = self.own_signal[bands] - seen
         if detail is not None:
-            missing -= self.sensor.reduced(detail)
-        coarse = self.sensor.undone(missing)
+            missing -= sensor.reduced(detail)
+        coarse = sensor.undone(missing)
         fine = self.sensor.enlarged(coarse if self.noise is None else coarse + self.noise[bands])
-        fine.flatten(1).addmm_(self.to_bands[bands], self.sharp.flatten(1))
+        fine.flatten(1).addmm_(to_bands, self.sharp.flatten(1))
         return fine if detail is None else fine.add_(detail)
 
 
@@ -158,14 +167,15 @@ def above_floor(fine: Tensor, floor: Tensor, sensor: Sensor) -> Tensor:
     for _ in range(_FLOOR_ROUNDS):
         bands = (fine.amin((1, 2), keepdim=True) < floor).nonzero()[:, 0]
         if len(bands):
-            fine.index_add_(0, bands, sensor.unseen((floor[bands] - fine[bands]).clamp_(min=0)), alpha=_OVERSHOOT)
+            raised = (floor[bands] - fine[bands]).clamp_(min=0)
+            fine.index_add_(0, bands, sensor.of_bands(bands).unseen(raised), alpha=_OVERSHOOT)
     return fine.clamp_(min=floor)
 
 
 def _bicubic_floor(x: Tensor, core: Region, scale: int) -> Tensor:
     """Each band's least value in the `core` of `(1, bands, h, w)`, once enlarged as by `bicubic_upsample`."""
     rows, columns = (taps(size, size * scale, scale) for size in x.shape[2:])
-    runs = (around_no_data(run, [(rows, columns)]) for run in x.split(_bands_at_once(x, scale), 1))
+    runs = (around_no_data(run, Separable(rows, columns)) for run in x.split(_bands_at_once(x, scale), 1))
     return torch.cat([core.scaled(scale).of(run).nan_to_num(torch.inf).amin((0, 2, 3)) for run in runs])
 
 

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hsirestore._core.algebra import leading_components, mix, spectra_at
+from hsirestore._core.gaps import fill_gaps
 from hsirestore._core.layout import Shape
 from hsirestore._core.method import Pass, Window
 from hsirestore._core.placement import Placement
@@ -33,7 +34,7 @@ class Pairing(NamedTuple):
     """The guide's channels are those principal components of its detail that the cube explains, at unit variance."""
 
     shift: Shift
-    psf: PSF
+    sensor: Sensor
     units: Units  # the guide's
     channels: Tensor  # (channels, the guide's bands)
     strength: Tensor  # (channels,): the variance of each before it was scaled, over that of all
@@ -54,9 +55,9 @@ class TileSurvey(Pass):
     label = "matching the guide"
 
     def __init__(
-        self, placement: Placement, psf: PSF | None, finish: Callable[[Surveyed, Pairing | None], Any]
+        self, placement: Placement, told: Sensor | None, finish: Callable[[Surveyed, Pairing | None], Any]
     ) -> None:
-        self.placement, self.psf, self.finish = placement, psf, finish
+        self.placement, self.told, self.finish = placement, told, finish
 
     def windows(self, shape: Shape) -> Sequence[Window]:
         tiles = (Region(*sides) for sides in product(*map(_spread_over, self.placement.covered(*shape[2:]))))
@@ -74,7 +75,8 @@ class TileSurvey(Pass):
 
     def conclude(self, known: Surveyed, total: list[_Tile]) -> Any:
         cube, guide = (torch.stack(images, 1) for images in list(zip(*total, strict=True))[1:])
-        pairing = fit_pairing(cube, guide, self.placement, self.psf) if len(cube) else None
+        told = self.told and self.told.of_bands(known.units.live)
+        pairing = fit_pairing(cube, guide, self.placement, told) if len(cube) else None
         if pairing is None:
             warnings.warn(
                 "the guide does not show what the cube does, or too little of it; the result is upscale's", stacklevel=1
@@ -85,11 +87,14 @@ class TileSurvey(Pass):
         return with_room_to_shift(tile, self.placement.scale)
 
 
-def fit_pairing(cube: Tensor, guide: Tensor, placement: Placement, psf: PSF | None) -> Pairing | None:
+def fit_pairing(cube: Tensor, guide: Tensor, placement: Placement, told: Sensor | None) -> Pairing | None:
     """From `(bands, tiles, h, w)` of each, with NaN for no-data."""
     units, scale = _guide_units(guide), placement.scale
     if not units.live.any():
         return None
+    if told is not None and told.is_per_band:
+        tiles = [told.as_common(fill_gaps(tile)) for tile in cube.unbind(1)]
+        cube, told = torch.stack(tiles, 1).masked_fill(cube.isnan(), torch.nan), told.common
     filled, gaps = zip(*map(without_gaps, units.standardise(guide).unbind(1)), strict=True)
     guide, bands = torch.stack(filled, 1), _each_tile(detail, cube)
     is_missing = F.max_pool2d(moved_back(torch.cat(gaps), (0, 0), scale), 3 * scale, scale, scale) > 0.5
@@ -99,16 +104,16 @@ def fit_pairing(cube: Tensor, guide: Tensor, placement: Placement, psf: PSF | No
     if valid.sum() < _LEAST_PIXELS:
         return None
 
-    def seen(shift: Shift, psf: PSF, valid: Tensor) -> tuple[Tensor, Tensor]:
+    def seen(shift: Shift, sensor: Sensor, valid: Tensor) -> tuple[Tensor, Tensor]:
         fine = _each_tile(lambda x: moved_back(x, shift, scale), guide)
-        return fine, spectra_at(_each_tile(lambda x: detail(Sensor(psf, scale).reduced(x)), fine), valid).double()
+        return fine, spectra_at(_each_tile(lambda x: detail(sensor.reduced(x)), fine), valid).double()
 
-    strongest = leading_components(seen(placement.rest, PSF.box(), valid)[1], 1).float()
+    strongest = leading_components(seen(placement.rest, Sensor.of(PSF.box(), scale), valid)[1], 1).float()
     if not len(strongest):
         return None
-    shift, psf, found = register(mix(strongest, guide)[0], bands.nan_to_num_(), valid, scale, placement.rest, psf)
-    channels = _fit_channels(*seen(shift, psf, found.valid), spectra_at(bands, valid).double(), found)
-    return None if channels is None else Pairing(shift, psf, units, *(field.float() for field in channels))
+    shift, sensor, found = register(mix(strongest, guide)[0], bands.nan_to_num_(), valid, scale, placement.rest, told)
+    channels = _fit_channels(*seen(shift, sensor, found.valid), spectra_at(bands, valid).double(), found)
+    return None if channels is None else Pairing(shift, sensor, units, *(field.float() for field in channels))
 
 
 def _fit_channels(fine: Tensor, coarse: Tensor, bands: Tensor, found: Explanation) -> tuple[Tensor, ...] | None:

@@ -52,8 +52,8 @@ class Explanation(NamedTuple):
 
 
 def register(
-    guide: Tensor, bands: Tensor, valid: Tensor, scale: int, start: Shift, psf: PSF | None
-) -> tuple[Shift, PSF, Explanation]:
+    guide: Tensor, bands: Tensor, valid: Tensor, scale: int, start: Shift, told: Sensor | None
+) -> tuple[Shift, Sensor, Explanation]:
     """From tiles of one channel of the guide, and the cube's `(bands, tiles, h, w)` detail.
 
     The search is over the shift in coarse pixels, and the logs of a Gaussian's two widths. Between its rounds, places
@@ -63,17 +63,17 @@ def register(
     def shift_at(point: Tensor) -> Shift:
         return float(point[0]) * scale, float(point[1]) * scale
 
-    def psf_at(point: Tensor) -> PSF:
-        return psf or PSF.gaussian(fwhm=_USUAL_FWHM * point[2:].exp())
+    def sensor_at(point: Tensor) -> Sensor:
+        return told or Sensor.of(PSF.gaussian(fwhm=_USUAL_FWHM * point[2:].exp()), scale)
 
-    def seen(point: Tensor, blur: PSF | None = None) -> Tensor:
-        return detail(Sensor(blur or psf_at(point), scale).reduced(moved_back(guide, shift_at(point), scale)))
+    def seen(point: Tensor, sensor: Sensor | None = None) -> Tensor:
+        return detail((sensor or sensor_at(point)).reduced(moved_back(guide, shift_at(point), scale)))
 
     def residual(point: Tensor) -> Tensor:
         # More blur also hides more of the guide's noise, so an unusual width must earn its place.
         return explanation.unexplained(seen(point)) * (1 + point[2:].square().sum()).sqrt()
 
-    count, explanation = 2 if psf else 4, Explanation.of(bands, valid)
+    count, explanation = 2 if told else 4, Explanation.of(bands, valid)
     limit = torch.tensor([farthest_shift(scale) / scale] * 2 + [math.log(_FWHM_RANGE)] * 2).double()[:count]
     moves = product((0, -_BASIN, _BASIN) if 2 / scale > _BASIN else (0,), repeat=2)
     starts = torch.tensor([[start[0] / scale + down, start[1] / scale + across, 0, 0] for down, across in moves])
@@ -83,7 +83,7 @@ def register(
         previous, point = point, _least_squares(residual, point, limit)
         if (point - previous).abs().max() < 5 * _SETTLED:
             break
-    kinds = [psf] if psf else [psf_at(point), PSF.box(), PSF.bicubic()]
+    kinds = [told] if told else [sensor_at(point), Sensor.of(PSF.box(), scale), Sensor.of(PSF.bicubic(), scale)]
     best = min(kinds, key=lambda kind: float(explanation.unexplained(seen(point, kind)).norm()))
     return shift_at(point), best, explanation
 

@@ -1,33 +1,67 @@
 """A PSF at one scale: reducing by it, and undoing it. Images here are `(channels, h, w)`."""
 
 import math
-from functools import lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.resample import enlarge, mirrored, summed
-from hsirestore.degrade.psf import PSF, Stencil
+from hsirestore._core.regions import spans
+from hsirestore._core.resample import enlarge, mirrored
+from hsirestore._core.stencil import Stencil, outer
+from hsirestore.degrade.psf import PSF
 
 SCENE_SLOPE = 3  # the power of the frequency by which a typical scene fades
 _WEAKEST = 0.05  # the response under which a frequency is only partly restored; an MTF of 0.3 stays above 0.08
 _ALIASED = 0.7  # and the same as a share of what the sensor passes there, aliases included
 _LOPSIDED = 0.4  # the weight of a PSF's asymmetry; chosen on turned and off-centre kernels
 _RINGING = 12  # coarse pixels, within which the inverse of a usual PSF dies away
+_BANDS_AT_ONCE = 8  # whose own responses are held
 
 
 class Sensor:
-    def __init__(self, psf: PSF, scale: int) -> None:
-        self.scale, terms = scale, psf.terms(scale, (scale - 1) / 2)
-        self.terms = [[Stencil(first, weight.detach()) for first, weight in term] for term in terms]
+    """If its stencil has weights for each band, so have its responses, and its images must have those bands."""
+
+    def __init__(self, stencil: Stencil) -> None:
+        self.stencil, self.scale = stencil, stencil.scale
+        self.is_per_band = stencil.factors[0].ndim + len(stencil.factors) > 3
         # How many coarse pixels apart `reduced(enlarged(x))` can link two pixels.
-        self.reach = 2 + math.ceil(max(-stencil.first for term in terms for stencil in term) / scale)
+        self.reach = 2 + math.ceil((max(stencil.size) - self.scale) / 2 / self.scale)
+
+    @staticmethod
+    def of(psf: PSF, scale: int) -> "Sensor":
+        stencil = psf.stencil(scale, (scale - 1) / 2)
+        return Sensor(replace(stencil, factors=tuple(factor.detach().cpu() for factor in stencil.factors)))
+
+    def of_bands(self, bands: slice | Tensor) -> "Sensor":
+        if not self.is_per_band:
+            return self
+        chosen = bands.cpu() if isinstance(bands, Tensor) else bands
+        return Sensor(replace(self.stencil, factors=tuple(factor[chosen] for factor in self.stencil.factors)))
+
+    @cached_property
+    def common(self) -> "Sensor":
+        """With the mean blur of the bands, for whatever mixes them."""
+        if not self.is_per_band:
+            return self
+        return Sensor(replace(self.stencil, factors=tuple(factor.mean(0) for factor in self.stencil.factors)))
+
+    def as_common(self, coarse: Tensor) -> Tensor:
+        """What the `common` sensor would have seen."""
+        if not self.is_per_band:
+            return coarse
+        size = padded_size(coarse)
+        response, parts = self.common.response(size), []
+        for bands in spans(len(coarse), _BANDS_AT_ONCE):
+            own = self.of_bands(bands)
+            parts.append(filtered(coarse[bands], 1 + (response - own.response(size)) * own.inverse(size)))
+        return torch.cat(parts)
 
     def reduced(self, fine: Tensor) -> Tensor:
-        sizes = [(self.scale, size, size // self.scale) for size in fine.shape[1:]]
-        terms = [(rows.taps(*sizes[0]), columns.taps(*sizes[1])) for rows, columns in self.terms]
-        return summed(fine[None], terms)[0]
+        _, height, width = fine.shape
+        return self.stencil.filter((height, width), (height // self.scale, width // self.scale)).apply(fine[None])[0]
 
     def enlarged(self, coarse: Tensor) -> Tensor:
         return enlarge(coarse[None], self.scale)[0]
@@ -43,7 +77,7 @@ class Sensor:
     def as_bicubic(self, coarse: Tensor) -> Tensor:
         """What a bicubic reduction would have given, by Hussein, Tirer and Giryes's correction filter."""
         size = padded_size(coarse)
-        return filtered(coarse, self.inverse(size) * Sensor(PSF.bicubic(), self.scale).response(size))
+        return filtered(coarse, self.inverse(size) * Sensor.of(PSF.bicubic(), self.scale).response(size))
 
     def power(self, down: Tensor, across: Tensor, slope: float) -> tuple[Tensor, Tensor]:
         """On a grid of frequencies, in cycles a coarse pixel: the power of a scene with and without the blur.
@@ -52,28 +86,24 @@ class Sensor:
         """
         down, across = (torch.cat([frequency, frequency - frequency.sign()]) for frequency in (down, across))
 
-        def along(axis: int, frequency: Tensor) -> Tensor:
-            def response(first: int, weight: Tensor) -> Tensor:
-                place = (first + torch.arange(len(weight))) / self.scale
-                return (weight * (2j * math.pi * frequency[:, None] * place).exp()).sum(1)
-
-            return torch.stack([response(*term[axis]) for term in self.terms])
-
+        weights = outer(self.stencil.factors).to(torch.complex128)
+        rows, columns = (
+            (2j * math.pi * frequency[:, None].double() * torch.arange(side) / self.scale).exp()
+            for frequency, side in zip((down, across), self.stencil.size, strict=True)
+        )
         scene = down[:, None].hypot(across).clamp(min=1e-3) ** -slope
-        blurred = scene * (along(0, down).T @ along(1, across)).abs().square().float()
-        first, second = (power.view(2, len(down) // 2, 2, -1).sum((0, 2)) for power in (blurred, scene))
+        blurred = scene * (rows @ weights @ columns.T).abs().square().float()
+        first, second = (x.unflatten(-1, (2, -1)).unflatten(-3, (2, -1)).sum((-4, -2)) for x in (blurred, scene))
         return first, second
 
     def response(self, size: tuple[int, int]) -> Tensor:
-        """Of `reduced(enlarged(x))`, at the frequencies of `rfft2`."""
-        point, near = (
-            F.pad(torch.ones(1, 1, 1, dtype=torch.float32), [2 * self.reach] * 4),
-            slice(self.reach, -self.reach),
-        )
-        echo = self.reduced(self.enlarged(point))[0, near, near]
-        whole = F.pad(echo, (0, -len(echo) % size[1], 0, -len(echo) % size[0]))
-        wrapped = whole.view(-1, size[0], whole.shape[1] // size[1], size[1]).sum((0, 2))
-        spectrum: Tensor = torch.fft.rfft2(wrapped.roll((-self.reach, -self.reach), (0, 1)))
+        """Of `reduced(enlarged(x))`, at the frequencies of `rfft2`, as `(1 or bands, …)`."""
+        point, near = torch.ones(1, 1, 1, dtype=torch.float32), slice(self.reach, -self.reach)
+        fine = self.enlarged(F.pad(point, [2 * self.reach] * 4))
+        echo = self.reduced(fine.expand(len(self.stencil.factors[0]) if self.is_per_band else 1, -1, -1))[:, near, near]
+        whole = F.pad(echo, (0, -echo.shape[2] % size[1], 0, -echo.shape[1] % size[0]))
+        wrapped = whole.unflatten(2, (-1, size[1])).unflatten(1, (-1, size[0])).sum((1, 3))
+        spectrum: Tensor = torch.fft.rfft2(wrapped.roll((-self.reach, -self.reach), (1, 2)))
         return spectrum
 
     def inverse(self, size: tuple[int, int]) -> Tensor:
@@ -86,7 +116,7 @@ def _inverse(sensor: Sensor, size: tuple[int, int]) -> Tensor:
     response = sensor.response(size)
     blurred, scene = sensor.power(*frequencies(size), SCENE_SLOPE)
     # A mirrored border shows the PSF mirrored too, and their difference must not be amplified either.
-    flipped = response.flip(0).roll(1, 0)
+    flipped = response.flip(1).roll(1, 1)
     asymmetry = torch.maximum((response - flipped).abs(), (response - flipped.conj()).abs())
     least = (_ALIASED**2 * blurred / scene).clamp(min=_WEAKEST**2) + _LOPSIDED * asymmetry.square()
     return response.conj() / response.abs().square().maximum(least)

@@ -51,7 +51,7 @@ def sharpen(
         cube: Any kind of cube, which comes back as the same kind. Its bad bands are enlarged by repeating pixels.
         guide: Any kind of cube of up to 64 bands, or one `(H, W)` image, 2 to 16 times as fine. If both are
             georeferenced, it may cover other ground too; otherwise its shape is a whole multiple of the cube's.
-        psf: The cube's blur, if it is known.
+        psf: The cube's blur, for all bands or for each, if it is known.
         mask: True where the cube is valid, per pixel or per value. No-data, NaN included, comes back as NaN.
         band_axis: Where an array has its bands; it serves both.
         device: Where to work; by default, where the cube is. The result is on the cube's device.
@@ -71,7 +71,8 @@ def sharpen(
     """
     source = as_source(cube, band_axis=band_axis, mask=mask)
     finer, placement = as_guide(guide, source, band_axis, MAX_SCALE)
-    method = _Sharpening(placement, None if psf is None else check_psf(psf), model, source, device)
+    psf = None if psf is None else check_psf(psf).for_bands(source.shape[1])
+    method = _Sharpening(placement, psf, model, source, device)
     result: Cube = run(method, source, Output(out, dtype, overwrite), progress, finer)
     return result
 
@@ -94,16 +95,17 @@ class _Sharpening(Enlarging):
         source: Source,
         device: torch.device | str | None,
     ) -> None:
-        self.placement, self.psf, self.unguided = placement, psf, Sensor(psf or PSF.bicubic(), placement.scale)
+        self.placement, self.unguided = placement, Sensor.of(psf or PSF.bicubic(), placement.scale)
+        self.told = None if psf is None else self.unguided
         super().__init__(placement.scale, self.unguided.reach, model, source.shape, source.work_device(device))
 
     def fit(self, shape: Shape) -> Sequence[Pass]:
-        return [CubeSurvey(shape, self.scale), TileSurvey(self.placement, self.psf, self.finish)]
+        return [CubeSurvey(shape, self.scale), TileSurvey(self.placement, self.told, self.finish)]
 
     def finish(self, surveyed: Surveyed, pairing: Pairing | None) -> _Fit:
         if pairing is None:
-            return _Fit(surveyed.enlargement(self.unguided, spares_noise=self.psf is not None), None)
-        sensor, known = Sensor(pairing.psf, self.scale), pairing.gains @ pairing.response
+            return _Fit(surveyed.enlargement(self.unguided, spares_noise=self.told is not None), None)
+        sensor, known = self.told or pairing.sensor, pairing.gains @ pairing.response
         return _Fit(surveyed.enlargement(sensor, spares_noise=True, known=known), pairing)
 
     def windows(self, shape: Shape) -> Sequence[Window]:

@@ -45,8 +45,8 @@ def upscale(
     Args:
         cube: Any kind of cube, which comes back as the same kind. Its bad bands are enlarged by repeating pixels.
         scale: A whole factor from 2 to 16.
-        psf: The sensor's blur. With it, the cube's noise is measured, and is enlarged without being sharpened.
-            Without it, the cube is taken for a bicubic reduction that has no noise.
+        psf: The sensor's blur, for all bands or for each. With it, the cube's noise is measured, and is enlarged
+            without being sharpened. Without it, the cube is taken for a bicubic reduction that has no noise.
         mask: True where valid, per pixel or per value. No-data, NaN included, comes back as NaN.
         band_axis: Where an array has its bands.
         device: Where to work; by default, where the cube is. The result is on the cube's device.
@@ -62,7 +62,9 @@ def upscale(
         torch.Size([50, 36, 48])
     """
     scale, source = check_integer("scale", scale, 2, MAX_SCALE), as_source(cube, band_axis=band_axis, mask=mask)
-    method = _Upscaling(scale, None if psf is None else check_psf(psf), model, source, device)
+    method = _Upscaling(
+        scale, None if psf is None else check_psf(psf).for_bands(source.shape[1]), model, source, device
+    )
     result: Cube = run(method, source, Output(out, dtype, overwrite), progress)
     return result
 
@@ -73,7 +75,7 @@ class _Upscaling(Enlarging):
     def __init__(
         self, scale: int, psf: PSF | None, model: SSAformer | None, source: Source, device: torch.device | str | None
     ) -> None:
-        self.sensor, self.spares_noise = Sensor(psf or PSF.bicubic(), scale), psf is not None
+        self.sensor, self.spares_noise = Sensor.of(psf or PSF.bicubic(), scale), psf is not None
         super().__init__(scale, self.sensor.reach, model, source.shape, source.work_device(device))
 
     def fit(self, shape: Shape) -> Sequence[Pass]:

@@ -36,6 +36,7 @@ def restore(method: Method, source: Source, groups: Sequence[slice], guide: Sour
     for group, images in enumerate(groups):
         fitted, additions = graph.make_passes(method, images), defaultdict(list)
         for number, (window, *stored) in enumerate(zip(windows, *graph.read(windows, images, fitted), strict=True)):
+            window = window._replace(images=images)
             result = graph.task(method.label, _apply, graph.method, fitted, window, *graph.decoding, *stored)
             for owner, region in overlaps.spills(window):
                 additions[owner].append(graph.task("overlap", steps.cut_out, result, window, region))

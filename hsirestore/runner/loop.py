@@ -25,7 +25,8 @@ def restore(
     overlaps, additions = steps.Overlaps(windows), defaultdict(list)
     for window in _with_progress(windows, method.label, progress):
         x = source.read(images, window.reads)
-        result = steps.apply(method, fitted, window, x, source.bad_bands, *_read(guide, images, window.guide))
+        guides = _read(guide, images, window.guide)
+        result = steps.apply(method, fitted, window._replace(images=images), x, source.bad_bands, *guides)
         for owner, region in overlaps.spills(window):
             additions[owner].append(steps.cut_out(result, window, region))
         yield window.owns, steps.complete(result, window, additions.pop(window.owns.corner, []))

@@ -24,7 +24,7 @@ from torch import nn
 
 from hsirestore import degrade, denoise, estimate_noise, filled_mask, io, metrics, models, plot, tiled, upscale
 from hsirestore._core import method
-from hsirestore.degrade import resizing
+from hsirestore.degrade import _other_cubes
 from hsirestore.metrics import _streaming
 from hsirestore.noise import survey
 from tests.helpers import ROOT, mapped_scene, shaken
@@ -52,7 +52,7 @@ FUNCTIONS = {
 def _small_windows(monkeypatch):
     """Windows of 32 pixels, and a sample too small to hold the image, as in a large scene."""
     monkeypatch.setattr(method, "WINDOW_VALUES", 1)
-    monkeypatch.setattr(resizing, "WINDOW_VALUES", 17 * 20**2)
+    monkeypatch.setattr(_other_cubes, "WINDOW_VALUES", 17 * 20**2)
     monkeypatch.setattr(survey, "_MOST_PATCHES", 30)
     monkeypatch.setattr(_streaming, "_READ", 1)
 

@@ -160,6 +160,10 @@ def test_bands_in_different_units_are_mixed_as_physical_values():
         (lambda: PSF.from_kernel([[1, -1]]), "sum above 0"),
         (lambda: PSF.from_kernel("box"), "real numbers"),
         (lambda: downsample(cube(), 2, psf=np.ones((3, 3))), "PSF.from_kernel"),
+        (lambda: PSF.per_band(PSF.box()), "a list"),
+        (lambda: PSF.per_band([0.3, 0.2]), "PSF.gaussian"),
+        (lambda: PSF.per_band([PSF.per_band(PSFS)]), "one PSF for each band"),
+        (lambda: downsample(cube(), 2, psf=PSF.per_band(PSFS)), "psf is for 5 bands, but the cube has 2"),
         (lambda: downsample(cube(), 2.5), "scale must be an integer"),
         (lambda: downsample(cube(), 2, offset=2), "offset must be from 0 to 1"),
         (lambda: spectral_response(cube()), "either a matrix"),
@@ -172,3 +176,43 @@ def test_bands_in_different_units_are_mixed_as_physical_values():
 def test_bad_input_is_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("psfs", [PSFS[:4], PSFS], ids=["separable", "with a kernel"])
+@pytest.mark.parametrize(("scale", "offset"), [(2, None), (3, None), (4, 1)])
+def test_each_band_gets_its_own_psf(psfs, scale, offset, monkeypatch):
+    x, options = torch.rand(2, len(psfs), 23, 18, dtype=torch.float64), {"scale": scale, "offset": offset}
+    x[0, :, 5:9, 3] = torch.nan
+    expected = torch.cat([downsample(x[:, [band]], psf=psf, **options) for band, psf in enumerate(psfs)], 1)
+    torch.testing.assert_close(downsample(x, psf=PSF.per_band(psfs), **options), expected, equal_nan=True)
+    monkeypatch.setattr("hsirestore.degrade._other_cubes.WINDOW_VALUES", 300)
+    lazy = downsample(da.from_array(x.numpy()), psf=PSF.per_band(psfs), band_axis=1, **options)
+    assert lazy.npartitions > 4
+    np.testing.assert_allclose(lazy.compute(), expected)
+
+
+def test_a_cube_that_is_filtered_in_runs_of_bands():
+    x = torch.rand(3, 11, 300, 301)
+    torch.testing.assert_close(downsample(x, 3), downsample(x.clone().requires_grad_(), 3))
+
+
+@pytest.mark.parametrize("centre", [1250, 1330, 1340, 1360, 1400, 1440, 1470])
+def test_bands_that_were_removed_count_as_bad_ones(centre):
+    wavelengths = np.arange(400.0, 2500, 10)
+    data, is_gone = np.random.default_rng(0).random((210, 1, 1)), (wavelengths >= 1350) & (wavelengths <= 1450)
+    marked = spectral_response(io.Scene(data, wavelengths=wavelengths, bad_bands=is_gone), centres=centre, fwhm=80)
+    shorter = io.Scene(data[~is_gone], wavelengths=wavelengths[~is_gone])
+    assert np.isnan(marked.data.item()) == (1345 < centre < 1455)
+    if np.isnan(marked.data.item()):
+        with pytest.raises(ValueError, match=rf"lacks half or more .*{centre}.*with a gap there"):
+            spectral_response(shorter, centres=centre, fwhm=80)
+    else:
+        assert spectral_response(shorter, centres=centre, fwhm=80).data.item() == pytest.approx(marked.data.item())
+
+
+def test_a_coarser_spectrometer_is_no_gap_but_the_ends_are():
+    wavelengths = torch.cat([torch.arange(400.0, 1000, 2), torch.arange(1000.0, 1800, 12)])
+    found = spectral_response(wavelengths[:, None, None], centres=[1000, 1500], fwhm=100, wavelengths=wavelengths)
+    assert found.flatten().tolist() == pytest.approx([1000, 1500], abs=0.5)
+    with pytest.raises(ValueError, match="run from 400 to 1792"):
+        spectral_response(wavelengths[:, None, None], centres=1850, fwhm=100, wavelengths=wavelengths)

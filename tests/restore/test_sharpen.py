@@ -76,7 +76,7 @@ def test_the_blur_and_the_shift_are_found(scale, psf, shift, pairings):
     small, guide = degrade.downsample(SHARP, scale, psf=psf), ndimage.shift(RGB, (0, *shift), mode="reflect")
     result = sharpen(small.numpy(), guide, band_axis=0)
     assert pairings[0].shift == pytest.approx(shift, abs=0.1)
-    assert psnr(degrade.downsample(SHARP, scale, psf=pairings[0].psf), small) > 55
+    assert psnr(pairings[0].sensor.reduced(SHARP), small) > 55
     assert (
         psnr(torch.from_numpy(result)[INNER], SHARP[INNER])
         > psnr(upscale(small, scale, psf=psf)[INNER], SHARP[INNER]) + 2
@@ -88,7 +88,7 @@ def test_a_shift_that_changes_over_the_scene_is_followed():
     guide = torch.from_numpy(ndimage.map_coordinates(PAN[0], [rows, columns + (columns - 48) / 48], mode="reflect"))[
         None
     ]
-    sensor = Sensor(GAUSSIAN, 3)
+    sensor = Sensor.of(GAUSSIAN, 3)
     found = _drift.without_drift(10 * guide, sensor.reduced(10 * PAN), torch.ones(1), torch.ones_like(PAN), sensor) / 10
     assert psnr(found[INNER], PAN[INNER]) > psnr(guide[INNER], PAN[INNER]) + 6
 

@@ -1,12 +1,14 @@
 """`upscale` and its steps, on the sample scene, which no network was trained on."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hsirestore import degrade, metrics, models, upscale
+from hsirestore import degrade, metrics, models, sharpen, upscale
 from hsirestore._core import method
 from hsirestore.cubes.kinds import as_source
 from hsirestore.degrade import PSF
@@ -98,14 +100,14 @@ def test_a_band_without_measurable_detail_spoils_no_other(kind, psf):
 
 @given(st.integers(2, 7), st.integers(1, 30), st.integers(1, 30), st.sampled_from([GAUSSIAN, PSF.box(), PSF.bicubic()]))
 def test_what_is_undone_reduces_to_the_input(scale, height, width, psf):
-    sensor, x = Sensor(psf, scale), torch.rand(2, height, width)
+    sensor, x = Sensor.of(psf, scale), torch.rand(2, height, width)
     torch.testing.assert_close(
         degrade.downsample(sensor.enlarged(sensor.undone(x)), scale, psf=psf), x, atol=2e-3, rtol=0
     )
 
 
 def test_the_correction_filter_gives_what_bicubic_reduction_would():
-    (small, sharp), sensor = pair(4, GAUSSIAN), Sensor(GAUSSIAN, 4)
+    (small, sharp), sensor = pair(4, GAUSSIAN), Sensor.of(GAUSSIAN, 4)
     wanted = degrade.bicubic_downsample(sharp, 4)
     assert psnr(sensor.as_bicubic(small), wanted) > psnr(small, wanted) + 15
 
@@ -119,7 +121,7 @@ def test_the_groups_give_back_bands_that_they_span():
 
 @pytest.mark.parametrize("sigma", [0, 0.03])
 def test_the_noise_is_told_from_a_blurred_scene(sigma):
-    small, sensor = pair(2, GAUSSIAN, smooth_scene(96, 4))[0], Sensor(GAUSSIAN, 2)
+    small, sensor = pair(2, GAUSSIAN, smooth_scene(96, 4))[0], Sensor.of(GAUSSIAN, 2)
     noisy = small + sigma * torch.randn_like(small)
     signal = _signal.fit_signal(noisy.unfold(1, 8, 8).unfold(2, 8, 8).flatten(1, 2), sensor)
     error = (signal.split(noisy, sensor)[0] if signal else noisy) - small
@@ -151,3 +153,20 @@ def test_every_shipped_gate_follows_its_input(scale):
 def test_bad_input_is_named(scale, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         upscale(torch.rand(3, 4, 4), scale, **options)
+
+
+@pytest.mark.parametrize(
+    "others", [PSF.gaussian(0.15), PSF.from_kernel(np.outer([1, 2, 3, 2, 1], [1, 2, 2, 1]))], ids=str
+)
+def test_each_band_is_restored_under_its_own_psf(others):
+    sharp = real_cube(step=6, side=96)
+    sharp[3] = 0.5  # which the fit leaves out, so that the bands after it are numbered otherwise
+    psf = PSF.per_band([PSF.gaussian(0.5) if band % 3 else others for band in range(len(sharp))])
+    small, varies = degrade.downsample(sharp, 2, psf=psf), torch.arange(len(sharp)) != 3
+    for restore in (partial(upscale, small, 2), partial(sharpen, small, sharp[4:14].mean(0))):
+        told, guessed = restore(psf=psf), restore(psf=PSF.gaussian(0.38))
+        assert psnr(told[varies], sharp[varies]) > psnr(guessed[varies], sharp[varies]) + 0.5
+        told, guessed = (psnr(degrade.downsample(x, 2, psf=psf)[varies], small[varies]) for x in (told, guessed))
+        assert told > guessed + 3
+        with pytest.raises(ValueError, match="psf is for 2 bands"):
+            restore(psf=PSF.per_band([others] * 2))

@@ -1,0 +1,100 @@
+"""Linear filters from one grid of `(N, bands, H, W)` to another, which can be cut into regions and mind no-data."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hsirestore._core.devices import is_readable, uploaded, widened, without_autocast
+from hsirestore._core.regions import ALL, Region, spans
+from hsirestore._core.resample import Taps, filtered
+from hsirestore._core.tracing import is_traced
+
+_CACHED = 2**21  # values that a CPU filters at once, so that the steps between reuse their memory
+
+
+@dataclass(frozen=True)
+class Separable:
+    rows: Taps
+    columns: Taps
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return len(self.rows[0]), len(self.columns[0])
+
+    def apply(self, x: Tensor) -> Tensor:
+        (images, bands, height, width), (tall, wide) = x.shape, self.size
+        are_alike = self.rows[1].ndim == self.columns[1].ndim == 2
+        is_learned = x.requires_grad or self.rows[1].requires_grad or self.columns[1].requires_grad
+        if not is_readable(x) or is_traced() or is_learned or not are_alike:
+            return filtered(x, self.rows, self.columns)
+        step = max(1, _CACHED // max(height * width, tall * wide))
+        if images * bands <= step:
+            return filtered(x, self.rows, self.columns)
+        planes, result = x.reshape(1, -1, height, width), x.new_empty(1, images * bands, tall, wide)
+        for run in spans(images * bands, step):
+            result[:, run] = filtered(planes[:, run], self.rows, self.columns)
+        return result.view(images, bands, tall, wide)
+
+    def part(self, region: Region, images: slice = ALL) -> tuple[Region, "Separable"]:
+        """What a region of the result reads, and the filter from the one to the other."""
+        reads, sides = [], []
+        for (index, weight), owned in zip((self.rows, self.columns), region, strict=True):
+            reads.append(_around(index[owned]))
+            weight = weight.expand(*weight.shape[:-2], *index.shape)[..., owned, :]
+            sides.append((index[owned] - reads[-1].start, weight[images] if weight.ndim == 4 else weight))
+        return Region(*reads), Separable(*sides)
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """The `kernel`, `(h, w)` or `(bands, h, w)`, steps by `stride` over these `rows` and `columns` of an image."""
+
+    rows: Tensor
+    columns: Tensor
+    kernel: Tensor
+    stride: int
+
+    @property
+    def size(self) -> tuple[int, int]:
+        height, width = self.kernel.shape[-2:]
+        return (len(self.rows) - height) // self.stride + 1, (len(self.columns) - width) // self.stride + 1
+
+    def apply(self, x: Tensor) -> Tensor:
+        images, bands, _, width = x.shape
+        rows, columns = uploaded(self.rows, x.device), uploaded(self.columns, x.device)
+        pixels = torch.add(columns, rows[:, None], alpha=width).view(-1).expand(images, bands, -1)
+        padded = x.flatten(2).gather(2, pixels).view(images, bands, len(rows), len(columns))
+        padded = padded if x.is_cpu else widened(padded)  # a GPU may convolve float32 in TF32
+        kernel = uploaded(self.kernel, x.device, padded.dtype).expand(bands, -1, -1)[:, None]
+        with without_autocast(x):
+            return F.conv2d(padded, kernel, stride=self.stride, groups=bands).to(x.dtype)
+
+    def part(self, region: Region, images: slice = ALL) -> tuple[Region, "Correlation"]:
+        """What a region of the result reads, and the filter from the one to the other."""
+        rows, columns = (
+            index[self.stride * owned.start : self.stride * (owned.stop - 1) + side]
+            for index, owned, side in zip((self.rows, self.columns), region, self.kernel.shape[-2:], strict=True)
+        )
+        reads = Region(_around(rows), _around(columns))
+        return reads, Correlation(rows - reads.rows.start, columns - reads.columns.start, self.kernel, self.stride)
+
+
+Filter: TypeAlias = Separable | Correlation
+
+
+def around_no_data(x: Tensor, linear: Filter) -> Tensor:
+    """The filter's result, where NaN enters no valid pixel, and a result that lies mostly on NaN is NaN."""
+    result = linear.apply(x)
+    if not is_readable(result) or is_traced() or result.sum().isnan():
+        valid = ~x.isnan()
+        share, filled = linear.apply(valid.to(x.dtype)), linear.apply(x.where(valid, 0))
+        # Neither branch is `result` itself, whose NaN would reach the gradient of the weights.
+        result = torch.where(result.isnan(), (filled / share.clamp(min=0.25)).where(share > 0.49, torch.nan), filled)
+    return result
+
+
+def _around(index: Tensor) -> slice:
+    return slice(int(index.min()), int(index.max()) + 1)

@@ -1,0 +1,99 @@
+"""The weights of a sensor's bands, and mixing a cube by them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from hsirestore._core.caching import cached
+from hsirestore._core.devices import is_readable, uploaded, widened, without_autocast
+from hsirestore._core.tracing import is_traced
+from hsirestore.degrade._numbers import is_fixed, real_numbers, snapshot
+from hsirestore.degrade.psf import FWHM_IN_SIGMAS
+
+_WIDEST_STEP = 2  # times the usual one among its neighbours; a wider step between wavelengths is a gap
+
+
+class Response:
+    """The checked arguments of `spectral_response`: a `matrix`, or else `centres` and `fwhm`."""
+
+    def __init__(
+        self, matrix: Tensor | ArrayLike | None, centres: Any, fwhm: Any, wavelengths: Tensor | ArrayLike | None
+    ) -> None:
+        if (centres is None, fwhm is None) != (matrix is not None,) * 2:
+            raise ValueError("spectral_response takes either a matrix, or centres and fwhm")
+        self.matrix, self.wavelengths = None if matrix is None else real_numbers("matrix", matrix), wavelengths
+        if matrix is None:
+            self.centres, self.fwhm = torch.atleast_1d(real_numbers("centres", centres)), real_numbers("fwhm", fwhm)
+            is_list = self.centres.ndim == 1 and len(self.centres) and self.fwhm.shape in ((), self.centres.shape)
+            if not is_list or (is_fixed(self.fwhm) and self.fwhm.min() <= 0):
+                raise ValueError(f"centres must be a list, and fwhm above 0, for all or each; got {centres} and {fwhm}")
+
+    def weights(self, bands: int, stated: ArrayLike | None = None) -> Tensor:
+        """`(new bands, bands)`, for a cube that may have `stated` its wavelengths."""
+        if self.matrix is not None:
+            if self.matrix.ndim != 2 or self.matrix.shape[1] != bands or not len(self.matrix):
+                raise ValueError(f"matrix must have shape (new bands, {bands}), got {tuple(self.matrix.shape)}")
+            return self.matrix
+        if self.wavelengths is None and stated is None:
+            raise ValueError("cube states no wavelengths, so pass wavelengths, or a matrix")
+        own = real_numbers("wavelengths", stated if self.wavelengths is None else self.wavelengths)
+        if own.shape != (bands,):
+            raise ValueError(f"wavelengths must have one value for each of {bands} bands, got {tuple(own.shape)}")
+        if all(map(is_fixed, (own, self.centres, self.fwhm))):
+            return _fixed_gaussians(*(tuple(x.reshape(-1).tolist()) for x in (own, self.centres, self.fwhm)))[0]
+        return _gaussians(own, self.centres, self.fwhm)
+
+
+def mixed(x: Tensor, weights: Tensor) -> Tensor:
+    """A new band is scaled up for the weight that NaN takes from it, and is NaN if that is half or more."""
+    weights = uploaded(weights, x.device, x.dtype)
+
+    def product(matrix: Tensor, cube: Tensor) -> Tensor:
+        with without_autocast(x):
+            return matrix.expand(len(x), -1, -1).bmm(cube.flatten(2)).view(len(x), -1, *x.shape[2:])
+
+    if is_readable(x) and not is_traced() and not (total := product(weights, x)).sum().isnan():
+        return total
+    gaps, sizes = x.isnan(), weights.abs()
+    lost = product(sizes / sizes.sum(1, keepdim=True).clamp(min=1e-30), gaps.to(x.dtype))
+    is_known = torch.where((weights >= 0).all(1)[:, None, None], lost < 0.5, lost == 0)
+    return (product(weights, x.masked_fill(gaps, 0)) / (1 - lost).clamp(min=0.5)).where(is_known, torch.nan)
+
+
+def _gaussians(wavelengths: Tensor, centres: Tensor, fwhm: Tensor) -> Tensor:
+    """Rows that sum to 1, in which each band counts by the stretch of the spectrum that it stands for."""
+    low, high, sharers = _stretches(*snapshot(wavelengths).tolist())
+    like, given = widened(centres if fwhm.is_cpu else fwhm), (wavelengths, centres, fwhm, (high - low) / sharers)
+    wavelengths, centres, fwhm, stretch = (uploaded(x, like.device, like.dtype) for x in given)
+    distance = (wavelengths - centres[:, None]) * FWHM_IN_SIGMAS / fwhm[..., None]
+    return (stretch.log() - distance.square() / 2).softmax(1)
+
+
+@cached
+def _fixed_gaussians(*lists: tuple[float, ...]) -> tuple[Tensor]:
+    """The same, once it is seen that the cube has most of what each new band would see."""
+    wavelengths, centres, fwhm = (torch.tensor(x, dtype=torch.float64, device="cpu") for x in lists)
+    low, high, sharers = _stretches(*lists[0])
+    below, above = (torch.special.ndtr((x - centres[:, None]) * FWHM_IN_SIGMAS / fwhm[:, None]) for x in (low, high))
+    is_in_a_gap = 2 * ((above - below) / sharers).sum(1) <= above.amax(1) - below.amin(1)
+    is_far = (wavelengths - centres[:, None]).abs().amin(1) > fwhm
+    if (unseen := is_in_a_gap | is_far | (centres < low.min()) | (centres > high.max())).any():
+        raise ValueError(
+            f"cube lacks half or more of what a band at {centres[unseen].tolist()} nm would see; its wavelengths run "
+            f"from {wavelengths.min():g} to {wavelengths.max():g}{', with a gap there' * bool(is_in_a_gap.any())}"
+        )
+    return (_gaussians(wavelengths, centres, fwhm),)
+
+
+@cached
+def _stretches(*wavelengths: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The ends of each band's stretch, and how many bands share it. It goes half way to the next, or to a gap."""
+    levels, place, count = np.unique(wavelengths, return_inverse=True, return_counts=True)
+    steps = np.diff(levels) if len(levels) > 1 else np.ones(1)
+    usual = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(steps, 3, "reflect"), 7), 1)
+    reach = np.pad(np.where(steps > _WIDEST_STEP * usual, usual, steps) / 2, 1, "edge")
+    low, high = levels - reach[: len(levels)], levels + reach[-len(levels) :]
+    return torch.from_numpy(low[place]), torch.from_numpy(high[place]), torch.from_numpy(count[place])

@@ -1,0 +1,107 @@
+"""What the modules of `degrade` share."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Generator, Tensor, nn
+from torch.utils.data import get_worker_info
+
+from hsirestore._core.layout import NotACubeError
+from hsirestore._core.seeding import is_repeatable, seed_from
+from hsirestore.degrade._numbers import Learnable, snapshot
+from hsirestore.degrade._random import Recording, next_seed
+from hsirestore.degrade._tensors import Cube
+
+
+class Degradation(Learnable):
+    """A function of a cube with its options, which are attributes and are read in each call."""
+
+    function: ClassVar[Callable[..., Any]]
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        self._names = tuple(options)
+        for name, value in options.items():
+            setattr(self, name, value)
+        with suppress(NotACubeError):  # each function checks its options before it looks at the cube
+            type(self).function(torch.empty(0, device="meta"), **{name: snapshot(x) for name, x in options.items()})
+
+    def forward(self, cube: Cube) -> Cube:
+        result: Cube = type(self).function(cube, **self._options())
+        return result
+
+    def __repr__(self) -> str:
+        """On one line, since `compare` names its rows by it."""
+        defaults = {name: repr(each.default) for name, each in inspect.signature(self.__init__).parameters.items()}  # type: ignore[misc]
+        values = {name: getattr(self, name) for name in self._names}
+        shown = {name: repr([*x] if isinstance(x, nn.ModuleList) else x) for name, x in values.items()}
+        return (
+            f"{type(self).__name__}({', '.join(f'{name}={x}' for name, x in shown.items() if x != defaults.get(name))})"
+        )
+
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._names}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        options = state.pop("options", {})  # where a network that was pickled by 0.2.0 has them
+        super().__setstate__({"_names": tuple(options)} | options | state)  # type: ignore[no-untyped-call]
+
+
+class RandomDegradation(Degradation):
+    """One that draws from its `generator`, or else from torch's own."""
+
+    generator: Generator | None = None
+    _worker_seed: int | None = None
+
+    def draw(self, cube: Cube) -> tuple[Cube, dict[str, Tensor]]:
+        """The result, and what was drawn for it. Each of those has the images along its first axis, even for one.
+
+        >>> from hsirestore.degrade import GaussianNoise
+        >>> noisy, drawn = GaussianNoise((0.01, 0.1), per="image").draw(torch.zeros(8, 31, 16, 16))
+        >>> drawn["sigma"].shape
+        torch.Size([8])
+        """
+        options = self._options()
+        options["generator"] = recording = Recording(options.get("generator"), {})
+        return type(self).function(cube, **options), recording.drawn
+
+    def _options(self) -> dict[str, Any]:
+        options = super()._options()
+        if (generator := self.generator) is not None and is_repeatable():
+            options["generator"] = None
+        elif generator is not None and (worker := get_worker_info()) is not None and worker.seed != self._worker_seed:
+            # Every DataLoader worker gets a copy of the generator in every epoch, and the copies would repeat.
+            self._worker_seed = worker.seed
+            generator.manual_seed(seed_from(next_seed(generator), worker.seed))
+        return options
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        if self.generator is not None:
+            state["generator"] = _pickled.setdefault(id(self.generator), _PickledGenerator(self.generator))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(pickled := state.get("generator"), _PickledGenerator):
+            self.generator = pickled.generator
+
+
+class _PickledGenerator:
+    """torch would send a generator's state to a spawned worker in shared memory, which is freed before it starts."""
+
+    def __init__(self, generator: Generator) -> None:
+        self.generator = generator
+
+    def __getstate__(self) -> tuple[torch.device, bytes]:
+        return self.generator.device, self.generator.get_state().numpy().tobytes()
+
+    def __setstate__(self, state: tuple[torch.device, bytes]) -> None:
+        self.generator = Generator(state[0]).set_state(torch.frombuffer(bytearray(state[1]), dtype=torch.uint8))
+
+
+_pickled = WeakValueDictionary[int, _PickledGenerator]()  # so that modules which share a generator still do afterwards
