@@ -33,7 +33,7 @@ def run_each(command: Callable[[Namespace], None], args: Namespace) -> dict[Path
                 raise ValueError(f"writing {output} would destroy an input; choose another --out-dir")
             if not (args.skip_existing and all(place.exists() for place in places)):
                 with warnings.catch_warnings(record=True) as caught:
-                    command(Namespace(**vars(args) | {"input": path, "output": output}))
+                    command(Namespace(**vars(args) | {"input": path, "output": output, "scene_name": output.stem}))
                 for warning in caught:
                     warnings.warn(f"{path}: {warning.message}", stacklevel=1)
         except Exception as error:

@@ -20,13 +20,15 @@ if TYPE_CHECKING:
 
 @contextmanager
 def open_scene(path: Path, args: Namespace, side: str = "", whole: bool = False) -> Iterator[io.Scene]:
-    """With the options for its `side`, or else the shared ones if its file leaves a choice. Then `part_of` that."""
-    own = [getattr(args, f"{side}_{name}", None) for name in ("variable", "band_axis")]
-    variable, band_axis = (
-        shared if mine is None else mine for mine, shared in zip(own, (args.variable, args.band_axis), strict=True)
-    )
-    with open_among_others(path, variable, band_axis) as scene:
+    """With the options for its `side`, if its file leaves a choice. Then `part_of` that."""
+    with open_among_others(path, *choice_for(args, side)) as scene:
         yield scene if whole else part_of(scene, args)
+
+
+def choice_for(args: Namespace, side: str) -> tuple[str | None, int | None]:
+    """The variable and band axis that are given for this side, or else the shared ones."""
+    variable, band_axis = (getattr(args, f"{side}_{name}", None) for name in ("variable", "band_axis"))
+    return args.variable if variable is None else variable, args.band_axis if band_axis is None else band_axis
 
 
 def part_of(scene: io.Scene, args: Namespace) -> io.Scene:

@@ -106,7 +106,7 @@ def parser() -> argparse.ArgumentParser:
     degrade.add_argument("--impulse", type=float, metavar="DENSITY", help="salt and pepper on every band")
     degrade.add_argument("--deadlines", type=int, metavar="BANDS", help="dead columns on this many bands")
     degrade.add_argument("--data-range", type=float, metavar="WHITE", help="the stored value of white (default: 1)")
-    degrade.add_argument("--seed", type=int, default=0, help="default: 0")
+    degrade.add_argument("--seed", type=int, default=0, help="with --out-dir, each file adds its name; default: 0")
 
     denoise = batch_command("denoise", "remove noise, stripes, impulses and dead lines")
     denoise.add_argument("--noise", type=noise_level, help="a σ, or a file from `noise --save` (default: estimated)")

@@ -13,6 +13,7 @@ from hsirestore import io, models
 from hsirestore._core.checks import check_integer, prefixing_errors
 from hsirestore._core.devices import usable_device
 from hsirestore._core.regions import ALL
+from hsirestore._core.seeding import seed_for_scene
 from hsirestore.cli._files import check_free, check_survives, open_scene, rewriting
 from hsirestore.cubes.guides import as_guide
 from hsirestore.cubes.kinds import as_source
@@ -62,7 +63,8 @@ def degrade(args: Namespace) -> None:
     functions, psf = hsirestore.degrade, _psf(args)
     if psf is not None and (args.scale is None or args.scale % 1):
         raise ValueError("--psf needs a whole --scale; with 1, it only blurs")
-    generator = torch.Generator().manual_seed(check_integer("seed", args.seed, 0, 2**63))
+    seed = check_integer("seed", args.seed, 0, 2**63)
+    generator = torch.Generator().manual_seed(seed_for_scene(seed, args.scene_name) if args.out_dir else seed)
     white = {"data_range": args.data_range, "generator": generator}
     steps: dict[str, Callable[[io.Scene], io.Scene]] = {
         "scale": lambda x: (

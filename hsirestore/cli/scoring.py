@@ -13,10 +13,10 @@ import hsirestore
 from hsirestore import io, metrics
 from hsirestore._core.checks import prefixing_errors
 from hsirestore._core.escaping import for_spreadsheets
-from hsirestore.cli._files import open_scene, part_of, picture_writer
+from hsirestore.cli._files import choice_for, open_scene, part_of, picture_writer
 from hsirestore.cli._parts import Bands
 from hsirestore.io.reading import scenes_in
-from hsirestore.io.variables import SeveralImagesError
+from hsirestore.io.stacks import SeveralImagesError, has_variables, images_in
 
 Row = dict[str, float | None]
 
@@ -24,13 +24,15 @@ Row = dict[str, float | None]
 def evaluate(args: Namespace) -> None:
     write_picture = picture_writer(args)
     if args.pred.is_dir() and args.target.is_dir():
-        return _evaluate_many({name: (*pair, args) for name, pair in _pairs(args.pred, args.target).items()}, args)
+        return _evaluate_many(
+            ((name, _score(*pair, args)) for name, pair in _pairs(args.pred, args.target).items()), args
+        )
     try:
         scores = _score(args.pred, args.target, args)
     except SeveralImagesError:
-        if images := _images(args):
-            return _evaluate_many(images, args)
-        raise
+        if not has_variables(args.pred) or not has_variables(args.target):
+            raise
+        return _evaluate_many(_score_stacks(args), args)
     if args.format == "json":
         print(json.dumps(_for_json(scores.to_dict()), indent=2))
     elif args.format == "csv":
@@ -42,52 +44,47 @@ def evaluate(args: Namespace) -> None:
             write_picture(hsirestore.plot.report(pred, target, data_range=args.data_range))
 
 
-def _evaluate_many(pairs: dict[str, tuple[Path, Path, Namespace]], args: Namespace) -> None:
+def _evaluate_many(scores: Iterator[tuple[str, metrics.Scores[float]]], args: Namespace) -> None:
     if args.plot:
-        raise ValueError("--plot takes two scenes, not two folders or sets of images")
-    _print_many({name: _score(*pair).to_dict() for name, pair in pairs.items()}, args.format)
+        raise ValueError("--plot takes two scenes, not two folders or stacks of images")
+    _print_many({name: each.to_dict() for name, each in scores}, args.format)
 
 
 @contextmanager
 def _both(pred_path: Path, target_path: Path, args: Namespace) -> Iterator[tuple[io.Scene, io.Scene]]:
-    """`--bands` takes its wavelengths from either, and chooses the same bands of both."""
     with open_scene(pred_path, args, "pred", True) as pred, open_scene(target_path, args, "target", True) as target:
-        if (args.bands or args.window) and pred.data.shape != target.data.shape:
-            raise ValueError(f"pred and target must have the same shape, got {pred.data.shape} and {target.data.shape}")
-        if args.bands:
-            centres = next((x.wavelengths.tolist() for x in (target, pred) if x.wavelengths is not None), None)
-            chosen = Bands([(band, band, False) for band in args.bands.among(len(target.data), centres)])
-            args = Namespace(**vars(args) | {"bands": chosen})
-        yield part_of(pred, args), part_of(target, args)
+        yield _same_parts(pred, target, args)
 
 
-def _images(args: Namespace) -> dict[str, tuple[Path, Path, Namespace]]:
-    """If both files hold a set of images, each pair of those under its number."""
-    variables = []
-    for side in ("pred", "target"):
-        try:
-            with open_scene(getattr(args, side), args, side, whole=True):
-                return {}
-        except SeveralImagesError as error:
-            variables.append(error.variables)
-    if len(variables[0]) != len(variables[1]):
-        raise ValueError(f"{args.pred} holds {len(variables[0])} images, but {args.target} holds {len(variables[1])}")
-    return {
-        str(number): (
-            args.pred,
-            args.target,
-            Namespace(**vars(args) | {"pred_variable": pred, "target_variable": target}),
-        )
-        for number, (pred, target) in enumerate(zip(*variables, strict=True))
-    }
+def _same_parts(pred: io.Scene, target: io.Scene, args: Namespace) -> tuple[io.Scene, io.Scene]:
+    """`--bands` takes its wavelengths from either, and chooses the same bands of both."""
+    if (args.bands or args.window) and pred.data.shape != target.data.shape:
+        raise ValueError(f"pred and target must have the same shape, got {pred.data.shape} and {target.data.shape}")
+    if args.bands:
+        centres = next((x.wavelengths.tolist() for x in (target, pred) if x.wavelengths is not None), None)
+        chosen = Bands([(band, band, False) for band in args.bands.among(len(target.data), centres)])
+        args = Namespace(**vars(args) | {"bands": chosen})
+    return part_of(pred, args), part_of(target, args)
 
 
 def _score(pred_path: Path, target_path: Path, args: Namespace) -> metrics.Scores[float]:
-    with (
-        _both(pred_path, target_path, args) as (pred, target),
-        prefixing_errors(f"cannot score {pred_path} against {target_path}: "),
-    ):
-        options = {name: getattr(args, name) for name in ("scale", "data_range", "ssim_window", "protocol")}
+    with _both(pred_path, target_path, args) as scenes:
+        return _score_scenes(*scenes, f"{pred_path} against {target_path}", args)
+
+
+def _score_stacks(args: Namespace) -> Iterator[tuple[str, metrics.Scores[float]]]:
+    """Each pair of images, under its number."""
+    preds, targets = (images_in(getattr(args, side), *choice_for(args, side)) for side in ("pred", "target"))
+    if len(preds) != len(targets):
+        raise ValueError(f"{args.pred} holds {len(preds)} images, but {args.target} holds {len(targets)}")
+    for number, (pred, target) in enumerate(zip(preds, targets, strict=True)):
+        what = f"image {number} of {args.pred} against {args.target}"
+        yield str(number), _score_scenes(*_same_parts(pred.scene(), target.scene(), args), what, args)
+
+
+def _score_scenes(pred: io.Scene, target: io.Scene, what: str, args: Namespace) -> metrics.Scores[float]:
+    options = {name: getattr(args, name) for name in ("scale", "data_range", "ssim_window", "protocol")}
+    with prefixing_errors(f"cannot score {what}: "):
         return metrics.evaluate(pred, target, **options, progress=not args.quiet)
 
 

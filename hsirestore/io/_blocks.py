@@ -32,17 +32,6 @@ def as_cube(stored: Any, axes: Sequence[int], file_bytes: int) -> OnDisk:
     return cube if chunks is None else Unpacking(cube, [chunks[axis] for axis in axes])
 
 
-class OneImage:
-    """Of something with four axes, whose first counts the images."""
-
-    def __init__(self, images: Any, number: int) -> None:
-        self.images, self.number, self.shape, self.dtype = images, number, images.shape[1:], images.dtype
-        self.chunks = images.chunks[1:] if getattr(images, "chunks", None) else None
-
-    def __getitem__(self, box: Box) -> Any:
-        return self.images[(self.number, *box)]
-
-
 class Unpacking(OnDisk):
     """Each block is decoded once, into a temporary file. So time grows in proportion to the scene, and memory does not.
 

@@ -15,7 +15,8 @@ from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.tags import as_text, canonical, tags_among
 from hsirestore.cubes.units import unit_fields
 from hsirestore.cubes.wavelengths import WAVELENGTH_NAMES, to_nanometres
-from hsirestore.io._blocks import OneImage, as_cube
+from hsirestore.io._blocks import as_cube
+from hsirestore.io.stacks import band_axis_of_stack, one_image, split_number
 
 _NODATA = ("fillvalue", "missingvalue", "nodata", "nodatavalue", "dataignorevalue")
 
@@ -34,9 +35,14 @@ class Contents(NamedTuple):
     attrs: Mapping[str, Any]
     file_bytes: int
 
+    def chosen(self, variable: str | None, band_axis: int | None) -> Scene:
+        name, number = (variable, None) if variable in self.variables else split_number(variable)
+        return self.scene(self.choose(name), band_axis, number=number)
+
     def choose(self, variable: str | None) -> str:
         """The one cube, or the `variable` by its path or its last name."""
         cubes = [name for name, (data, _, _) in self.variables.items() if _is_cube(data)]
+        cubes = cubes or [name for name, (data, _, _) in self.variables.items() if len(data.shape) == 4]
         if variable is not None:
             found = [name for name in self.variables if name == variable.strip("/")]
             found = found or [name for name in self.variables if basename(name) == variable]
@@ -63,11 +69,9 @@ class Contents(NamedTuple):
         chosen = self.variables[min(found)[2]] if found else None
         return chosen and chosen._replace(data=np.ravel(chosen.data[()]))
 
-    def scene(self, name: str, band_axis: int | None, on_a_map: bool = True) -> Scene:
+    def scene(self, name: str, band_axis: int | None, on_a_map: bool = True, number: int | None = None) -> Scene:
         data, dims, attrs = cube = self.variables[name]
-        if _is_cube(data) and len(data.shape) == 4:
-            data, dims = OneImage(data, 0), dims[1:]
-            band_axis = band_axis - 1 if band_axis and band_axis > 0 else band_axis
+        (data, band_axis), dims = one_image(name, data, number, band_axis), dims[-3:]
         if data.dtype.kind not in "fiu" or len(data.shape) not in (2, 3):
             raise ValueError(f"{name} holds {data.dtype} of shape {data.shape}; a cube has 3 axes of real numbers")
         if len(data.shape) == 2:
@@ -97,6 +101,11 @@ class Contents(NamedTuple):
         if band_axis is not None and not (len(bands) == 1 and any(dims)):
             bands = [check_integer("band_axis", band_axis, -3, 2) % 3]
         if len(bands) != 1:
+            likely = band_axis_of_stack(
+                self.variables[name].data.shape, (x.data.shape for x in self.variables.values())
+            )
+            bands = [] if likely is None else [likely]
+        if not bands:
             advice = ": -1 for (H, W, bands), or 0 for (bands, H, W)"
             raise ArgumentError(f"{name} has shape {shape}, so pass ", "band_axis", advice)
         first, second = (axis for axis in range(3) if axis != bands[0])

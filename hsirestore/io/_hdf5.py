@@ -11,6 +11,7 @@ from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.tags import as_text
 from hsirestore.io._cf import Contents, Variable
 from hsirestore.io.formats import check_no_choice, product_in
+from hsirestore.io.stacks import Chooser
 
 with needs_extra("io"):
     import h5py
@@ -18,12 +19,22 @@ with needs_extra("io"):
 
 @contextmanager
 def open(path: Path, variable: str | None, band_axis: int | None) -> Iterator[Scene]:
+    with chooser(path) as choose:
+        yield choose(variable, band_axis)
+
+
+@contextmanager
+def chooser(path: Path) -> Iterator[Chooser]:
+    def choose(variable: str | None, band_axis: int | None) -> Scene:
+        if product is None:
+            return contents.chosen(variable, band_axis)
+        check_no_choice(None, band_axis)
+        scene: Scene = product.scene_in(contents, variable)
+        return scene
+
     with contents_of(path) as contents:
-        if product := product_in(contents):
-            check_no_choice(None, band_axis)
-            yield product.scene_in(contents, variable)
-        else:
-            yield contents.scene(contents.choose(variable), band_axis)
+        product = product_in(contents)
+        yield choose
 
 
 @contextmanager

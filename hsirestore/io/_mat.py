@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.storing import without_float16
+from hsirestore.io.stacks import Chooser
 from hsirestore.io.variables import RECORD, to_scene, to_variables
 
 Named = Iterator[tuple[str, Any]]
@@ -24,19 +26,25 @@ _SMALL = 2**22  # values; a matrix of no more is read at once
 
 @contextmanager
 def open(path: Path, variable: str | None, band_axis: int | None) -> Iterator[Scene]:
+    with chooser(path) as choose:
+        yield choose(variable, band_axis)
+
+
+@contextmanager
+def chooser(path: Path) -> Iterator[Chooser]:
     try:
         is_hdf5 = scipy.io.matlab.matfile_version(str(path))[0] == 2
         variables = {} if is_hdf5 else dict(_read_classic(path))
     except (scipy.io.matlab.MatReadError, IndexError, MemoryError, OSError, TypeError, ValueError, zlib.error) as error:
         raise ValueError(f"it is damaged or not a MAT file ({error})") from error
     if not is_hdf5:
-        yield to_scene(variables, variable, band_axis, path, matlab=True)
+        yield _chooser(variables, path)
         return
 
     from hsirestore.io._hdf5 import contents_of
 
     with contents_of(path) as contents:
-        yield to_scene(dict(_as_in_matlab(contents.variables)), variable, band_axis, path, matlab=True)
+        yield _chooser(dict(_as_in_matlab(contents.variables)), path)
 
 
 @contextmanager
@@ -50,6 +58,13 @@ def create(paths: list[Path], like: Scene) -> Iterator[Scene]:
     yield scene
     with paths[0].open("wb") as file:
         scipy.io.savemat(file, to_variables(scene, band_axis=2))
+
+
+def _chooser(variables: dict[str, Any], path: Path) -> Chooser:
+    # MATLAB drops a last axis of 1, so a stack of pan images is known by the stack beside it.
+    sizes = {x.shape[:3] for x in variables.values() if len(x.shape) == 4}
+    stacks = {name: np.asarray(x)[..., None] for name, x in variables.items() if x.shape in sizes}
+    return partial(to_scene, variables | stacks, path=path, matlab=True)
 
 
 def _read_classic(path: Path) -> Named:

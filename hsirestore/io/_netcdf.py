@@ -47,7 +47,7 @@ def open(path: Path, variable: str | None, band_axis: int | None) -> Iterator[Sc
             contents = Contents(variables, file._attributes, path.stat().st_size)
     except (IndexError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"it is damaged, or of the CDF-5 kind, which `nccopy -4` converts ({error})") from error
-    yield contents.scene(contents.choose(variable), band_axis)
+    yield contents.chosen(variable, band_axis)
 
 
 class _Classic:

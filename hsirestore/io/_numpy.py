@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from zipfile import BadZipFile
@@ -13,15 +14,13 @@ from numpy.lib.format import MAGIC_PREFIX, write_array_header_1_0
 
 from hsirestore.cubes.scene import Scene
 from hsirestore.io.raw import Raw
+from hsirestore.io.stacks import Chooser
 from hsirestore.io.variables import RECORD, Variables, to_scene, to_variables
 
 
 @contextmanager
 def open(path: Path, variable: str | None, band_axis: int | None) -> Iterator[Scene]:
-    try:
-        variables = _load(path)
-    except (BadZipFile, EOFError, MemoryError, SyntaxError, TokenError, ValueError, zlib.error) as error:
-        raise ValueError(f"it is damaged, pickled or not a NumPy file ({str(error).partition('. ')[0]})") from error
+    variables = _variables(path)
     scene = to_scene(variables, variable, band_axis, path, matlab=False)
     if not isinstance(view := scene.data, np.memmap):
         yield scene
@@ -29,6 +28,11 @@ def open(path: Path, variable: str | None, band_axis: int | None) -> Iterator[Sc
     with path.open("rb") as file:  # through the map, every page that was read would stay in memory
         offset = view.offset + view.ctypes.data - variables["cube"].ctypes.data
         yield replace(scene, data=Raw(file, view.shape, view.dtype, view.strides, offset))
+
+
+@contextmanager
+def chooser(path: Path) -> Iterator[Chooser]:
+    yield partial(to_scene, _variables(path), path=path, matlab=False)
 
 
 @contextmanager
@@ -44,6 +48,13 @@ def create(paths: list[Path], like: Scene) -> Iterator[Scene]:
             yield replace(like, data=Raw.new(file, shape, dtype))
             file.seek(0, 2)
             np.save(file, to_variables(like, band_axis=0)[RECORD])
+
+
+def _variables(path: Path) -> Variables:
+    try:
+        return _load(path)
+    except (BadZipFile, EOFError, MemoryError, SyntaxError, TokenError, ValueError, zlib.error) as error:
+        raise ValueError(f"it is damaged, pickled or not a NumPy file ({str(error).partition('. ')[0]})") from error
 
 
 def _load(path: Path) -> Variables:

@@ -2,7 +2,7 @@
 
 A module may also have `recognises(path)`, to take only some of the files with its suffixes. One that writes has
 `create(path, like)`, and may have `places(path)` for the files that it makes, and `sidecars(path)` for those that
-would describe them.
+would describe them. One whose files may hold stacks of images has `chooser(path)`.
 
 A product in HDF5 is a module with `recognises(contents)` and `scene_in(contents, variable)`, and a name in `PRODUCTS`.
 """

@@ -1,7 +1,6 @@
 """Finding the cube among the named arrays of a MAT or NumPy file, and storing a scene as such arrays."""
 
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,8 @@ from numpy.typing import NDArray
 from hsirestore._core.checks import ArgumentError, check_integer
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.wavelengths import WAVELENGTH_NAMES, to_nanometres
-from hsirestore.io._blocks import OneImage, as_cube, check_plausible
+from hsirestore.io._blocks import as_cube, check_plausible
+from hsirestore.io.stacks import band_axis_of_stack, one_image, split_number
 
 FORMAT_VERSION = 2  # version 1 has no tags
 RECORD = "hsirestore"  # the variable that holds our metadata, as JSON
@@ -29,15 +29,6 @@ def to_variables(scene: Scene, band_axis: int) -> dict[str, Any]:
     return variables if scene.wavelengths is None else variables | {"wavelengths": scene.wavelengths}
 
 
-class SeveralImagesError(ArgumentError):
-    """The array is a set of images, and each of `variables` names one."""
-
-    def __init__(self, name: str, shape: tuple[int, ...]) -> None:
-        self.variables = [f"{name}[{number}]" for number in range(shape[0])]
-        names = f" as one of {self.variables[0]} to {self.variables[-1]}"
-        super().__init__(f"{name} holds {shape[0]} images of shape {shape[1:]}, so pass ", "variable", names)
-
-
 def to_scene(variables: Variables, variable: str | None, band_axis: int | None, path: Path, matlab: bool) -> Scene:
     """The scene in a file's variables. Only a `matlab` file has a custom for its axes."""
     numeric = {name.lower(): x for name, x in variables.items() if x.dtype.kind in "fiub" and isinstance(x, np.ndarray)}
@@ -50,15 +41,12 @@ def to_scene(variables: Variables, variable: str | None, band_axis: int | None, 
     record = _record(variables) if variable in (None, "cube") and "cube" in variables else None
     if record and record["shape"] == [*variables["cube"].shape, 1]:  # MATLAB drops a last axis of 1
         variables = {**variables, "cube": np.asarray(variables["cube"])[..., None]}
-    indexed = re.fullmatch(r"(.+)\[(\d+)\]", variable or "")
-    name = _choose(variables, indexed[1] if indexed else variable, size, centres)
+    variable, number = split_number(variable)
+    name = _choose(variables, variable, size, centres)
     array, record = variables[name], record if name == "cube" else None
     check_plausible(array.shape, array.dtype.itemsize, path.stat().st_size)
-    if len(array.shape) == 4:
-        array = _one_image(name, array, int(indexed[2]) if indexed else None)
-        band_axis = band_axis - 1 if band_axis and band_axis > 0 else band_axis
-    elif indexed:
-        raise ValueError(f"{name} has shape {array.shape}, so it is no set of images")
+    likely = 2 if matlab else band_axis_of_stack(array.shape, (each.shape for each in variables.values()))
+    array, band_axis = one_image(name, array, number, band_axis)
     if band_axis is not None:
         band_axis = check_integer("band_axis", band_axis, -3, 2) % 3
 
@@ -77,7 +65,7 @@ def to_scene(variables: Variables, variable: str | None, band_axis: int | None, 
         spectra = array.T if (array.shape[1] != size[0] * size[1] if band_axis is None else band_axis) else array
         cube = spectra.reshape(len(spectra), size[1], size[0]).transpose(0, 2, 1)  # MATLAB counts down the columns
     elif len(array.shape) == 3:
-        cube = bands_first(_band_axis(array.shape, band_axis, centres, matlab))
+        cube = bands_first(_band_axis(array.shape, band_axis, centres, matlab, likely))
     else:
         raise ValueError(
             f"{name} has shape {array.shape}; a cube has 3 axes, or is bands × pixels beside nRow and nCol"
@@ -92,13 +80,6 @@ def to_scene(variables: Variables, variable: str | None, band_axis: int | None, 
     if len(vectors.get("bbl", [])) == len(cube):
         fields["bad_bands"] = vectors["bbl"] == 0
     return Scene(cube, **fields)
-
-
-def _one_image(name: str, images: Any, number: int | None) -> Any:
-    if number is None and images.shape[0] > 1:
-        raise SeveralImagesError(name, images.shape)
-    number = check_integer(f"the image of {name}", number or 0, 0, images.shape[0] - 1)
-    return images[number] if isinstance(images, np.ndarray) else OneImage(images, number)
 
 
 def _choose(
@@ -125,7 +106,9 @@ def _choose(
     return cubes[0]
 
 
-def _band_axis(shape: tuple[int, ...], given: int | None, centres: NDArray[Any] | None, matlab: bool) -> int:
+def _band_axis(
+    shape: tuple[int, ...], given: int | None, centres: NDArray[Any] | None, matlab: bool, likely: int | None
+) -> int:
     if given is not None:
         return given
     matches = [axis for axis, size in enumerate(shape) if centres is not None and size == len(centres)]
@@ -135,8 +118,8 @@ def _band_axis(shape: tuple[int, ...], given: int | None, centres: NDArray[Any] 
             "band_axis",
             f": {matches[0]} as the wavelengths suggest, or -1 for (H, W, bands)",
         )
-    if matlab:
-        return 2
+    if likely is not None and (matlab or len(matches) != 1):
+        return likely
     if len(matches) != 1:
         raise ArgumentError(
             f"its cube has shape {shape}, so pass ", "band_axis", ": -1 for (H, W, bands), or 0 for (bands, H, W)"
