@@ -18,6 +18,7 @@ nav:
       - metrics.md
       - degradations.md
       - baselines.md
+      - datasets.md
       - splits.md
       - files.md
       - command-line.md

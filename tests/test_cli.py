@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import hsirestore
 from hsirestore import io, metrics, models
@@ -16,6 +17,7 @@ from hsirestore.cli import main
 from hsirestore.degrade import PSF
 from hsirestore.runner.output import Sink
 from tests.helpers import real_cube
+from tests.test_stored_pairs import stacks, stored
 
 
 @pytest.fixture
@@ -139,6 +141,27 @@ def test_upscale_keeps_the_bounds_and_the_no_data(run, scene):
     assert (result.data.dtype, result.bounds, result.transform[0]) == ("float32", scene.bounds, 7.5)
     np.testing.assert_array_equal(result.wavelengths, scene.wavelengths)
     np.testing.assert_array_equal(result.data == -32768, (scene.data == -32768).repeat(4, 1).repeat(4, 2))
+
+
+def test_degrade_gives_each_of_many_files_the_noise_that_compare_would(run):
+    for name in "ab":
+        io.write(f"{name}.tif", io.Scene(np.zeros((2, 8, 8), "f4")))
+    run("degrade a.tif b.tif --out-dir both --gaussian 0.1 --seed 7")
+    run("degrade b.tif --out-dir alone --suffix .npy --gaussian 0.1 --seed 7")
+    seen, noise = [], hsirestore.degrade.GaussianNoise(0.1)
+    hsirestore.compare({"m": lambda x: seen.append(x) or x}, ["a.tif", "b.tif"], noise, [7], scores="rmse")
+    assert not seen[0].equal(seen[1])
+    for path, expected in (("both/a.tif", seen[0]), ("both/b.tif", seen[1]), ("alone/b.npy", seen[1])):
+        np.testing.assert_array_equal(io.read(path).data, expected)
+
+
+@pytest.mark.parametrize("kind", ["h5", "mat"])
+def test_evaluate_scores_each_image_of_a_stack(run, kind):
+    arrays = stacks(3)
+    path = stored(kind, arrays | {"sr": arrays["gt"] + torch.tensor([0.1, 0.01, 0.001]).view(3, 1, 1, 1)})
+    report = json.loads(run(f"evaluate {path} {path} --pred-variable sr --target-variable gt --format json"))
+    assert [scores["psnr"] for scores in report["scenes"].values()] == pytest.approx([20, 40, 60], abs=0.01)
+    assert "--variable as one of" in run(f"evaluate {path} {path}", 1)
 
 
 def test_degrade_is_seeded_clips_and_keeps_no_data(run, scene):

@@ -35,6 +35,17 @@ def test_snippets(page):
             assert Path(picture).exists()  # so that `make pictures` can draw it again
 
 
+@pytest.mark.parametrize(("title", "gain"), [("Blind super-resolution", 0.5), ("Fusion", 5)])
+def test_an_experiment_stands_alone_in_under_30_lines_and_beats_bicubic(title, gain):
+    page, names = (ROOT / "docs/comparing.md").read_text("utf-8"), {}
+    code = re.search(rf"## {title}, from data to table.*?```python\n(.*?)```", page, re.DOTALL)[1]
+    assert len(code.splitlines()) < 30
+    exec(code, names)
+    table = names["table"]
+    for row in (row for row in table.rows if row.method == "Mine"):
+        assert row.mean["psnr"] > table["Bicubic", row.degradation].mean["psnr"] + gain
+
+
 @pytest.mark.parametrize("scale", [2, 4, 8])
 def test_the_model_cards_give_every_argument(scale):
     cards, shipped = (ROOT / "docs/model-cards.md").read_text("utf-8"), models.pretrained(f"ssaformer-x{scale}")

@@ -38,14 +38,14 @@ def test_every_place_and_every_turn_is_equally_likely():
     assert corners.tolist() == [0, 1, 2, 4, 5, 6, 100]
     assert counts.tolist() == pytest.approx([400] * 7, abs=70)
     assert drawn.flatten(1).argsort().unique(dim=0, return_counts=True)[1].tolist() == pytest.approx([350] * 8, abs=70)
-    assert torch.equal(datasets.Patches(located(5, 5), 5, same, augment=False)[0][1], located(5, 5))
+    assert torch.equal(datasets.Patches(located(5, 5), 5, same, augment=False, data_range=1)[0][1], located(5, 5))
 
 
 def test_only_windows_are_read(monkeypatch):
     io.write("a.tif", io.Scene(located(200, 300).numpy()))
     read, shapes = _gdal.Bands.read, []
     monkeypatch.setattr(_gdal.Bands, "read", lambda *args: shapes.append(read(*args).shape) or read(*args))
-    datasets.Patches("a.tif", 8, same)[0]
+    datasets.Patches("a.tif", 8, same, data_range=1)[0]
     assert shapes == [(3, 8, 8)]
 
 
@@ -54,15 +54,15 @@ def test_no_data_is_skipped_however_rare_the_rest_is_and_bad_bands_are_dropped(s
     data = np.full((3, 200, 200), -1, "f4")
     data[:2, 150 : 150 + size, 7 : 8 + size] = np.arange(size + 1)
     scenes = [io.Scene(data, nodata=-1, bad_bands=np.arange(3) == 2), torch.full((3, 9, 9), torch.nan)]
-    cleans = [clean for _, clean in datasets.Patches(scenes, size, same, length=20)]
+    cleans = [clean for _, clean in datasets.Patches(scenes, size, same, length=20, data_range=1)]
     assert {(clean.shape, clean.min().item()) for clean in cleans} == {((2, size, size), 0), ((2, size, size), 1)}
     with pytest.raises(ValueError, match="is free of no-data"):
-        datasets.Patches(scenes, size + 1, same)[0]
+        datasets.Patches(scenes, size + 1, same, data_range=1)[0]
 
 
 def test_a_degradation_in_place_harms_neither_the_target_nor_the_scene():
     cube = located(4, 4)
-    degraded, clean = datasets.Patches(cube, 4, torch.Tensor.zero_, augment=False)[0]
+    degraded, clean = datasets.Patches(cube, 4, torch.Tensor.zero_, augment=False, data_range=1)[0]
     assert not degraded.any()
     assert torch.equal(clean.neg_(), -cube)
     assert torch.equal(cube, located(4, 4))
@@ -73,7 +73,8 @@ def test_draws_differ_in_each_worker_and_epoch_and_follow_the_seed(loading):
     io.write("a.tif", io.Scene(located(200, 300).numpy()))
 
     def two_epochs(**options):
-        loader = DataLoader(datasets.Patches("a.tif", 4, degrade.GaussianNoise(1), length=4, **options), **loading)
+        patches = datasets.Patches("a.tif", 4, degrade.GaussianNoise(1), length=4, data_range=1, **options)
+        loader = DataLoader(patches, **loading)
         return [((noisy - clean).sum().item(), clean.min().item()) for _ in range(2) for noisy, clean in loader]
 
     torch.manual_seed(1)
@@ -99,7 +100,75 @@ def test_bad_input_is_named(tmp_path):
     with pytest.raises(ValueError, match="no scenes in"):
         datasets.Patches(tmp_path, 4, same)
     with pytest.raises(ValueError, match="scene 1 has 3×9 pixels"):
-        datasets.Patches([located(), located(3, 9)], 4, same)
+        datasets.Patches([located(), located(3, 9)], 4, same, data_range=1)
     io.write("a.tif", io.Scene(located().numpy()))
     with io.open("a.tif") as scene, pytest.raises(ValueError, match="opened by another process"):
-        list(DataLoader(datasets.Patches(scene, 4, same), num_workers=1, multiprocessing_context="fork"))
+        list(DataLoader(datasets.Patches(scene, 4, same, data_range=1), num_workers=1, multiprocessing_context="fork"))
+
+
+@pytest.mark.parametrize("cube", [located().numpy().astype("u2"), located().numpy()], ids=["counts", "floats"])
+def test_raw_counts_need_a_range(cube):
+    with pytest.raises(ValueError, match=r"scene 0: .*data_range"):
+        datasets.Patches(cube, 8, degrade.GaussianNoise(0.1), band_axis=0)
+
+
+@pytest.mark.parametrize("kind", ["file", "held", "scene"])
+def test_each_scene_is_scaled_by_its_own_valid_values(kind):
+    data = np.array([[[10, 20], [30, 50]], [[7, 7], [7, 7]], [[999, 0], [0, 0]]], "u2")
+    data = np.concatenate([data, np.full((3, 2, 1), 65535, "u2")], 2)
+    scenes = [
+        io.Scene(x, nodata=65535, bad_bands=np.arange(3) == 2) for x in (data, np.where(data < 1000, 3 * data, data))
+    ]
+    for number, scene in enumerate(scenes):
+        io.write(f"{number}.tif", scene)
+    for data_range, expected in (
+        ("max", [[[0.2, 0.4], [0.6, 1]], [[0.14] * 2] * 2]),
+        ("band", [[[0, 0.25], [0.5, 1]], [[0] * 2] * 2]),
+    ):
+        given = scenes if kind == "scene" else ["0.tif", "1.tif"]
+        patches = datasets.Patches(
+            given, 2, same, length=9, data_range=data_range, augment=False, in_memory=kind == "held"
+        )
+        torch.testing.assert_close([clean for _, clean in patches], [torch.tensor(expected)] * 9)
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".hdr", ".npy", ".mat", ".nc"])
+def test_scenes_in_memory_no_longer_need_their_files(suffix, tmp_path):
+    io.write(f"a{suffix}", io.Scene(located().numpy().astype("u2"), bad_bands=np.arange(3) == 1))
+    on_disk, held = (datasets.Patches(tmp_path, 8, same, data_range="max", seed=0, in_memory=x) for x in (False, True))
+    expected = list(on_disk)
+    for file in tmp_path.iterdir():
+        file.write_bytes(bytes(file.stat().st_size))
+    torch.testing.assert_close(list(held), expected)
+
+
+@pytest.mark.parametrize("way", ["module", "function"])
+def test_a_seed_fixes_the_noise_of_a_module_that_holds_a_generator(way):
+    generator = torch.Generator().manual_seed(5)
+    noise, state = degrade.GaussianNoise(1, generator=generator), generator.get_state()
+    patches = datasets.Patches(
+        torch.zeros(1, 4, 4), 4, noise if way == "module" else lambda x: noise(x), length=2, seed=0
+    )
+    assert patches[0][0].equal(patches[0][0])
+    assert not patches[0][0].equal(patches[1][0])
+    assert patches[1][0].equal(list(DataLoader(patches, None, num_workers=1, multiprocessing_context="fork"))[1][0])
+    assert generator.get_state().equal(state)
+
+
+def test_scenes_with_other_band_counts_give_runs_of_bands():
+    scenes = [torch.arange(count)[:, None, None].expand(-1, 4, 4) + start for count, start in ((4, 0), (6, 10))]
+    with pytest.raises(ValueError, match=r"scene 0 has 4 good bands and scene 1 has 6.* pass bands=4"):
+        datasets.Patches(scenes, 4, same, data_range=1)
+    _, clean = next(iter(DataLoader(datasets.Patches(scenes, 4, same, length=80, data_range=1, bands=3), 80)))
+    assert clean[:, 0].unique().tolist() == [0, 1, 10, 11, 12, 13]
+    assert (clean.diff(dim=1) == 1).all()
+    with pytest.raises(ValueError, match="bands must be from 1 to 4"):
+        datasets.Patches(scenes, 4, same, data_range=1, bands=5)
+
+
+def test_a_tuple_comes_before_the_target():
+    small, guide, clean = datasets.Patches(torch.rand(3, 9, 9), 4, lambda x: (x[:, ::2, ::2], x[:1]))[0]
+    assert (small.equal(clean[:, ::2, ::2]), guide.equal(clean[:1])) == (True, True)
+    patches = datasets.Patches(torch.rand(3, 9, 9), 4, degrade.RandomDownsample(2).draw)
+    small, drawn, clean = next(iter(DataLoader(patches, 4)))
+    torch.testing.assert_close(small[3], degrade.downsample(clean[3], 2, psf=degrade.PSF.gaussian(drawn["mtf"][3, 0])))

@@ -2,42 +2,43 @@
 
 import time
 import warnings
-import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from hsirestore import degrade, metrics
-from hsirestore._core.checks import check_choice, check_integer, prefixing_errors
+from hsirestore import degrade
+from hsirestore._core.checks import check_integer, prefixing_errors
 from hsirestore._core.devices import CPU, moved
 from hsirestore._core.gaps import fill_every_gap
-from hsirestore._core.layout import Array
 from hsirestore._core.networks import as_input_of, evaluating
+from hsirestore._core.seeding import seed_for_scene, seed_from, seeded
 from hsirestore._core.values import check_scale
-from hsirestore.comparing.table import FORMATS, Comparison, Trial
-from hsirestore.cubes.lazy import in_memory
-from hsirestore.cubes.scene import Scene
-from hsirestore.cubes.units import physical_units
-from hsirestore.cubes.white import white_of
-from hsirestore.datasets.scenes import Entry, Scenes, entries_of, seeded
-from hsirestore.metrics.protocols import ProtocolName, protocol_named
+from hsirestore.comparing.costs import flops_of, parameters_of
+from hsirestore.comparing.scoring import Scorer, Scores
+from hsirestore.comparing.table import Comparison, Trial
+from hsirestore.datasets import StoredPairs
+from hsirestore.datasets.images import Image, Scaling, images_of
+from hsirestore.datasets.scenes import Scenes, entries_of
+from hsirestore.metrics.protocols import ProtocolName
 from hsirestore.metrics.record import USUAL
 
 Step = Callable[[Tensor], Any]
 
 
 def compare(
-    methods: Mapping[str, Step],
-    scenes: Scenes,
-    degradations: Mapping[str, Step] | Iterable[str | Step] | str | Step,
+    methods: Mapping[str, Callable[..., Any]],
+    scenes: Scenes | StoredPairs,
+    degradations: Mapping[str, Step] | Iterable[str | Step] | str | Step | None = None,
     seeds: int | Sequence[int] = 3,
     *,
-    scores: Sequence[str] = USUAL,
-    data_range: float | None = None,
+    scores: Scores = USUAL,
+    data_range: Scaling = None,
+    clamp: bool = False,
     protocol: ProtocolName | None = None,
     variable: str | None = None,
     band_axis: int | None = None,
@@ -50,12 +51,17 @@ def compare(
     Args:
         methods: Under their names. A function gets a `(bands, h, w)` float32 tensor on the CPU, with NaN for no-data.
             A module gets a batch of one without gaps, on its own device and in evaluation mode.
-        scenes: A folder, files, or cubes of any kind; in a mapping, under their names. Bad bands are left out.
+        scenes: As for `Patches`; in a mapping, under their names. Bad bands are left out. Or a `StoredPairs`, whose
+            whole inputs and guides go to the methods.
         degradations: Under their names, or in a list: modules, functions of such a tensor, or names of
-            `degrade.PRESETS`. They should draw from torch's own generator, which is seeded for them.
+            `degrade.PRESETS`. torch's own generator is seeded for them. If one returns a tuple, such as
+            `(coarse, guide)`, each method gets all of it. Stored pairs need none, and any is applied to their inputs.
         seeds: How many, or which.
-        scores: Any of the six of `evaluate`, `"mrae"`, `"uiqi"` and `"q2n"`. ERGAS takes its scale from the shapes.
-        data_range: What the scenes are divided by, so that they run from 0 to 1.
+        scores: Any of the six of `evaluate`, `"mrae"`, `"uiqi"` and `"q2n"`; ERGAS takes its scale from the shapes.
+            A mapping may also give functions or modules of `(result, truth)`, which are called as the methods are.
+        data_range: What the scenes are divided by, so that they run from 0 to 1; or `"max"` or `"band"`, as for
+            `Patches`.
+        clamp: Clamp each result to [0, 1] before it is scored.
         protocol: As for `evaluate`.
         variable: Which array to take from a MAT or `.npz` file that holds several.
         band_axis: Where an array, or one in such a file, has its bands.
@@ -68,71 +74,62 @@ def compare(
     """
     if not isinstance(methods, Mapping) or not methods or not all(map(callable, methods.values())):
         raise TypeError(f'methods must map names to functions or modules, such as {{"Ours": network}}; got {methods!r}')
-    spoilers, entries = _named_degradations(degradations), entries_of(scenes, variable, band_axis)
+    if degradations is None and isinstance(scenes, StoredPairs):
+        degradations = {"stored": nn.Identity()}
+    named, scorer = _named_degradations(degradations), Scorer(scores, clamp, protocol)
     seeds = seeds if isinstance(seeds, Iterable) else range(check_integer("seeds", seeds))
-    seeds = list(dict.fromkeys(check_integer("seeds", seed, 0) for seed in seeds))
-    names = [check_choice("scores", name, list(FORMATS)) for name in ([scores] if isinstance(scores, str) else scores)]
-    if not seeds or not names:
-        raise ValueError(f"seeds and scores must not be empty, got {seeds} and {names}")
-    in_radians = protocol_named(protocol).in_radians
-    for entry in entries:  # so that the last scene cannot spoil the work on all the others
-        _Truth.of(entry, data_range)
+    if not (seeds := list(dict.fromkeys(check_integer("seeds", seed, 0) for seed in seeds))):
+        raise ValueError("seeds must not be empty")
+    groups = _named_images(scenes, data_range, variable, band_axis)
 
-    trials, failures = list[Trial](), dict[tuple[str, str], str]()
-    draws = _draws(entries, data_range, spoilers, seeds)
-    total = len(entries) * len(spoilers) * len(seeds)
-    for entry, truth, degradation, seed, degraded in tqdm(
+    trials, failures, flops = list[Trial](), dict[tuple[str, str], str](), dict[object, int | None]()
+    draws, total = _draws(groups, named, seeds), len(groups) * len(named) * len(seeds)
+    for scene, truth, degradation, seed, inputs in tqdm(
         draws, "comparing", total, leave=False, disable=not progress, unit="draw", delay=2
     ):
         for name, method in methods.items():
-            key = str(name), degradation
+            key, work = (str(name), degradation), (name, *(getattr(x, "shape", None) for x in inputs))
             if key in failures:
                 continue
             try:
-                with seeded(seed):
-                    result, seconds = _timed(method, degraded)
-                trials.append(Trial(*key, entry.name, seed, truth.scores(result, degraded, names, protocol), seconds))
+                with seeded(seed_from(seed)), evaluating(method):
+                    result, seconds = _timed(method, _arguments(method, inputs))
+                    figures = scorer.of(result, truth, inputs, groups[scene][-1].physical())
+                    if work not in flops:
+                        flops[work] = flops_of(method, _arguments(method, inputs))
+                trials.append(Trial(*key, scene, seed, figures, seconds, flops[work]))
             except Exception as error:
-                failures[key] = f"{type(error).__name__} on scene {entry.name}: {error}"
+                failures[key] = f"{type(error).__name__} on scene {scene}: {error}"
     for (name, degradation), message in failures.items():
         warnings.warn(f"{name} failed under {degradation}, with {message}", stacklevel=2)
-    counts = {str(name): _parameters(method) for name, method in methods.items()}
-    return Comparison(counts, list(spoilers), names, trials, failures, in_radians)
+    counts = {str(name): parameters_of(method) for name, method in methods.items()}
+    return Comparison(counts, list(named), scorer.formats, trials, failures)
 
 
-class _Truth(NamedTuple):
-    cube: Tensor  # (good bands, H, W), from 0 to 1
-    units: Array | None  # the gain and offset that make it physical
-
-    @staticmethod
-    def of(entry: Entry, data_range: float | None) -> "_Truth":
-        with entry.opened() as source, prefixing_errors(f"scene {entry.name}: "):
-            white, units = white_of(source, data_range), physical_units(source.describe())
-            good = slice(None) if source.bad_bands is None else (~in_memory(source.bad_bands)).nonzero()[0].tolist()
-            cube = moved(source.read()[0, good].detach(), CPU, torch.float32)
-            check_scale(cube, white)
-            return _Truth(cube / white, None if units is None else units[:, good] * [[white], [1]])
-
-    def scores(
-        self, result: Tensor, degraded: Tensor, names: Sequence[str], protocol: ProtocolName | None
-    ) -> dict[str, float]:
-        (height, width), scale = self.cube.shape[1:], max(1, result.shape[-1] / degraded.shape[-1])
-        if 0 <= result.shape[-2] - height < scale and 0 <= result.shape[-1] - width < scale:
-            result = result[..., :height, :width]  # the reduced size was rounded up
-        if result.shape != self.cube.shape:
-            raise ValueError(
-                f"the result must have the scene's shape, {tuple(self.cube.shape)}; got {tuple(result.shape)}"
-            )
-        pair: list[Any] = [result, self.cube]
-        if self.units is not None:
-            pair = [Scene(x.numpy(), scale_factor=self.units[0], offset=self.units[1]) for x in pair]
-        scale = protocol_named(protocol).scale or scale
-        return metrics.evaluate(*pair, scale=scale, scores=names, data_range=1, protocol=protocol).to_dict()
+def _named_images(
+    scenes: Scenes | StoredPairs, data_range: Scaling, variable: str | None, band_axis: int | None
+) -> dict[str, Sequence[Image]]:
+    """Any stored inputs of each scene, and then its truth. A name that comes again gets a number."""
+    groups: Sequence[Sequence[Image]]
+    if not isinstance(scenes, StoredPairs):
+        groups = [[image] for image in images_of(entries_of(scenes, variable, band_axis), data_range, None)]
+    elif (data_range, variable, band_axis) == (None, None, None):
+        groups = scenes.images
+    else:
+        raise ValueError("a StoredPairs has its own data_range, variable and band_axis, so leave those out")
+    named, counts = {}, Counter[str]()
+    for *inputs, truth in groups:
+        with prefixing_errors(f"scene {truth.name}: "):  # now, so that the last cannot spoil the work on all the others
+            check_scale(truth.read(), None if isinstance(truth.scaling, str) else truth.scaling or 1.0)
+        truth.low_and_span()
+        counts[truth.name] += 1
+        named[truth.name if counts[truth.name] == 1 else f"{truth.name} ({counts[truth.name]})"] = [*inputs, truth]
+    return dict(named)
 
 
 def _named_degradations(given: Any) -> dict[str, Step]:
     if not isinstance(given, Mapping):
-        listed = [given] if isinstance(given, str) or callable(given) else list(given)
+        listed = [given] if isinstance(given, str) or callable(given) else list(given or [])
         given = {item if isinstance(item, str) else getattr(item, "__name__", repr(item)): item for item in listed}
         if len(given) < len(listed):
             raise ValueError("two degradations have the same name; pass a mapping from names to degradations")
@@ -143,27 +140,38 @@ def _named_degradations(given: Any) -> dict[str, Step]:
 
 
 def _draws(
-    entries: list[Entry], data_range: float | None, degradations: Mapping[str, Step], seeds: Sequence[int]
-) -> Iterator[tuple[Entry, _Truth, str, int, Tensor]]:
+    groups: Mapping[str, Sequence[Image]], degradations: Mapping[str, Step], seeds: Sequence[int]
+) -> Iterator[tuple[str, Tensor, str, int, tuple[Any, ...]]]:
     """A draw depends on the seed and the scene's name, so a table keeps its numbers when it gains a row."""
-    for entry in entries:
-        truth = _Truth.of(entry, data_range)
+    for scene, images in groups.items():
+        cubes = [image.whole() for image in images]
         for (name, degradation), seed in product(degradations.items(), seeds):
-            with seeded(seed, zlib.crc32(ascii(entry.name).encode())), torch.no_grad():
-                degraded = degradation(truth.cube.clone())
-            yield entry, truth, name, seed, degraded
+            with seeded(seed_for_scene(seed, scene)), torch.no_grad():
+                degraded = degradation(cubes[0].clone())
+            yield (
+                scene,
+                cubes[-1],
+                name,
+                seed,
+                (*(degraded if isinstance(degraded, tuple) else [degraded]), *cubes[1:-1]),
+            )
 
 
-def _timed(method: Step, degraded: Tensor) -> tuple[Tensor, float]:
+def _arguments(method: object, inputs: Sequence[Any]) -> list[Any]:
+    """Copies, and for a module batches of one, without gaps."""
+
+    def argument(x: Tensor) -> Tensor:
+        if not isinstance(method, nn.Module):
+            return x
+        return as_input_of(method, fill_every_gap(x[None]) if x.ndim == 3 else x[None])
+
+    return [argument(x.clone()) if isinstance(x, Tensor) else x for x in inputs]
+
+
+def _timed(method: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Tensor, float]:
     """The result as `(bands, H, W)` on the CPU, and the seconds until it arrived there."""
-    x, is_module = degraded.clone(), isinstance(method, nn.Module)
-    x = as_input_of(method, fill_every_gap(x[None])) if is_module else x
-    with torch.set_grad_enabled(not is_module), evaluating(method):  # a function may optimise, as a deep prior does
+    with torch.set_grad_enabled(not isinstance(method, nn.Module)):  # a function may optimise, as a deep prior does
         start = time.perf_counter()
-        result = moved(torch.as_tensor(method(x)).detach(), CPU, torch.float32)
+        result = moved(torch.as_tensor(method(*arguments)).detach(), CPU, torch.float32)
         seconds = time.perf_counter() - start
     return result[0] if result.ndim == 4 and len(result) == 1 else result, seconds
-
-
-def _parameters(method: Step) -> int | None:
-    return sum(parameter.numel() for parameter in method.parameters()) if isinstance(method, nn.Module) else None

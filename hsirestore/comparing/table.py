@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from io import StringIO
 from itertools import groupby, product
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -14,27 +15,8 @@ import numpy as np
 from hsirestore._core.atomic import staged
 from hsirestore._core.checks import check_absent, check_choice
 from hsirestore._core.escaping import for_latex, for_markdown, for_spreadsheets, on_one_line
+from hsirestore.comparing.scoring import Format
 from hsirestore.io.formats import PathLike
-
-
-class Format(NamedTuple):
-    title: str
-    decimals: int
-    best: Callable[[list[float]], float]
-
-
-FORMATS = {
-    "psnr": Format("PSNR (dB)", 2, max),
-    "ssim": Format("SSIM", 4, max),
-    "sam": Format("SAM (degrees)", 3, min),
-    "ergas": Format("ERGAS", 3, min),
-    "cc": Format("CC", 4, max),
-    "rmse": Format("RMSE", 4, min),
-    "mrae": Format("MRAE", 4, min),
-    "uiqi": Format("UIQI", 4, max),
-    "q2n": Format("Q2n", 4, max),
-}
-_IN_RADIANS = {"sam": Format("SAM (radians)", 4, min)}
 
 
 class Trial(NamedTuple):
@@ -46,6 +28,7 @@ class Trial(NamedTuple):
     seed: int
     scores: dict[str, float]
     seconds: float
+    flops: int | None = None
 
 
 class Row(NamedTuple):
@@ -58,13 +41,15 @@ class Row(NamedTuple):
     seconds: float  # a scene: the median over the seeds, which leaves out warming up
     parameters: int | None  # None for a function
     error: str | None
+    flops: float | None = None  # a scene, at two for each multiply-add; None for a function
+    scene: str | None = None  # in a table `by_scene`
 
 
 class Comparison:
     """What `compare` returns. It prints as a table, and `table[method, degradation]` is one `Row`.
 
     Attributes:
-        rows: One for each degradation and method.
+        rows: One for each degradation and method, and in a table `by_scene` for each scene too.
         trials: Every single result.
     """
 
@@ -72,28 +57,42 @@ class Comparison:
         self,
         parameters: Mapping[str, int | None],
         degradations: Sequence[str],
-        scores: Sequence[str],
+        formats: Mapping[str, Format],
         trials: Sequence[Trial],
         failures: Mapping[tuple[str, str], str],
-        in_radians: bool = False,
+        has_scenes: bool = False,
     ) -> None:
-        self.trials, self.rows = list(trials), list[Row]()
-        self._formats = {name: (FORMATS | _IN_RADIANS if in_radians else FORMATS)[name] for name in scores}
-        figures = defaultdict[tuple[str, str], dict[int, list[list[float]]]](lambda: defaultdict(list))
+        self.trials, self.rows, self._formats = list(trials), list[Row](), formats
+        self._setting, self._failures = (parameters, degradations), failures
+        self._labels = ["degradation", *["scene"] * has_scenes, "method"]
+        chosen = defaultdict[tuple[str, str | None, str], list[Trial]](list)
         for trial in trials:
-            figures[trial[:2]][trial.seed].append([*(trial.scores[name] for name in self._formats), trial.seconds])
-        for degradation, method in product(degradations, parameters):
-            error = failures.get((method, degradation))
-            by_seed = np.full((1, len(self._formats) + 1), np.nan)
-            with np.errstate(invalid="ignore"):  # of an infinite PSNR
-                by_seed = by_seed if error else np.mean([*figures[method, degradation].values()], 1)
-                spreads = by_seed.std(0, ddof=1) if len(by_seed) > 1 else by_seed[0] * np.nan
-            mean, spread = (dict(zip(self._formats, x[:-1].tolist(), strict=True)) for x in (by_seed.mean(0), spreads))
-            seconds = float(np.median(by_seed[:, -1]))
-            self.rows.append(Row(method, degradation, mean, spread, seconds, parameters[method], error))
+            chosen[trial.degradation, trial.scene if has_scenes else None, trial.method].append(trial)
+        scenes = dict.fromkeys(scene for _, scene, _ in chosen) or [None]
+        seeds = len({trial.seed for trial in trials})
+        for degradation, scene, method in product(degradations, scenes, parameters):
+            own = chosen[degradation, scene, method]
+            error = None if has_scenes and len(own) == seeds > 0 else failures.get((method, degradation))
+            mean, spread, seconds, flops = self._figures([] if error else own)
+            self.rows.append(Row(method, degradation, mean, spread, seconds, parameters[method], error, flops, scene))
 
-    def __getitem__(self, key: tuple[str, str]) -> Row:
-        return {(row.method, row.degradation): row for row in self.rows}[key]
+    def _figures(self, trials: Sequence[Trial]) -> tuple[dict[str, float], dict[str, float], float, float | None]:
+        figures = defaultdict[int, list[list[float]]](list)
+        for trial in trials:
+            figures[trial.seed].append([*(trial.scores[name] for name in self._formats), trial.seconds])
+        with np.errstate(invalid="ignore"):  # of an infinite PSNR
+            by_seed = np.mean([*figures.values()], 1) if trials else np.full((1, len(self._formats) + 1), np.nan)
+            spreads = by_seed.std(0, ddof=1) if len(by_seed) > 1 else by_seed[0] * np.nan
+        mean, spread = (dict(zip(self._formats, x[:-1].tolist(), strict=True)) for x in (by_seed.mean(0), spreads))
+        flops = [trial.flops for trial in trials if trial.flops is not None]
+        return mean, spread, float(np.median(by_seed[:, -1])), fmean(flops) if len(flops) == len(trials) > 0 else None
+
+    def by_scene(self) -> "Comparison":
+        """The same results with a row for each scene, which is `table[method, degradation, scene]`."""
+        return Comparison(*self._setting, self._formats, self.trials, self._failures, has_scenes=True)
+
+    def __getitem__(self, key: tuple[str, ...]) -> Row:
+        return {(row.method, row.degradation, row.scene)[: len(self._labels)]: row for row in self.rows}[key]
 
     def __repr__(self) -> str:
         return self.to_text()
@@ -102,35 +101,38 @@ class Comparison:
         """Aligned columns, and below them any errors."""
         lines = [line for block in self._cells(on_one_line, "{}") for line in block]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        layout = "  ".join(f"{{:{'<' if number < 2 else '>'}{width}}}" for number, width in enumerate(widths))
+        layout = "  ".join(
+            f"{{:{'<' if number < len(self._labels) else '>'}{width}}}" for number, width in enumerate(widths)
+        )
         table = [layout.format(*line) for line in lines]
-        errors = [on_one_line(f"{row.method}, {row.degradation}: {row.error}") for row in self.rows if row.error]
-        return "\n".join(table + errors)
+        errors = (on_one_line(f"{row.method}, {row.degradation}: {row.error}") for row in self.rows if row.error)
+        return "\n".join([*table, *dict.fromkeys(errors)])
 
     def to_markdown(self) -> str:
         """With the best of each score in bold."""
         (head,), *blocks = self._cells(for_markdown, "**{}**")
-        lines = [head, ["---"] * 2 + ["---:"] * (len(head) - 2), *(line for block in blocks for line in block)]
+        rules = ["---" if number < len(self._labels) else "---:" for number in range(len(head))]
+        lines = [head, rules, *(line for block in blocks for line in block)]
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
     def to_latex(self) -> str:
         """A `tabular` that needs no package, with the best of each score in bold."""
         blocks = self._cells(for_latex, r"\textbf{{{}}}")
         body = [text for block in blocks for text in (*(" & ".join(line) + r" \\" for line in block), r"\hline")]
-        columns = "ll" + "r" * (len(blocks[0][0]) - 2)
+        columns = ("l" * len(self._labels)).ljust(len(blocks[0][0]), "r")
         return "\n".join([rf"\begin{{tabular}}{{{columns}}}", r"\hline", *body, r"\end{tabular}"])
 
     def to_csv(self) -> str:
         """At full precision, with each spread in a column of its own."""
         text = StringIO()
         writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-        scores = [title for name in self._formats for title in (name, f"{name}_spread")]
-        writer.writerow(["degradation", "method", *scores, "seconds", "parameters", "error"])
+        scores = [for_spreadsheets(title) for name in self._formats for title in (name, f"{name}_spread")]
+        writer.writerow([*self._labels, *scores, "seconds", "parameters", "flops", "error"])
         for row in self.rows:
-            degradation, method, error = map(for_spreadsheets, (row.degradation, row.method, row.error or ""))
+            *labels, error = map(for_spreadsheets, (*self._labels_of(row), row.error or ""))
             figures = [x for name in self._formats for x in (row.mean[name], row.spread[name])]
             known = [None if math.isnan(x) else x for x in (*figures, row.seconds)]
-            writer.writerow([degradation, method, *known, row.parameters, error])
+            writer.writerow([*labels, *known, row.parameters, row.flops, error])
         return text.getvalue().removesuffix("\n")
 
     def write(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -143,27 +145,31 @@ class Comparison:
             temporary.write_text(text + "\n", "utf-8")
 
     def _cells(self, escape: Callable[[str], str], bold: str) -> list[list[list[str]]]:
-        """The heading, and then a block of lines for each degradation."""
-        titles = [style.title for style in self._formats.values()]
-        blocks = [[["Degradation", "Method", *titles, "Seconds", "Parameters"]]]
-        for _, group in groupby(self.rows, lambda row: row.degradation):
+        """The heading, and then a block of lines for each degradation, or for each scene under it."""
+        titles = [escape(style.title) for style in self._formats.values()]
+        blocks = [[[*map(str.title, self._labels), *titles, "Seconds", "Parameters", "GFLOPs"]]]
+        for _, group in groupby(self.rows, lambda row: (row.degradation, row.scene)):
             rows = list(group)
             columns = [self._column(rows, name, escape, bold) for name in self._formats]
             blocks.append([])
             for row, *scores in zip(rows, *columns, strict=True):
                 seconds = "-" if row.error else f"{row.seconds:.3f}"
                 count = "-" if row.parameters is None else f"{row.parameters:,}"
-                blocks[-1].append([escape(row.degradation), escape(row.method), *scores, seconds, count])
+                flops = "-" if row.flops is None else f"{row.flops / 1e9:,.3f}"
+                blocks[-1].append([*map(escape, self._labels_of(row)), *scores, seconds, count, flops])
         return blocks
 
+    def _labels_of(self, row: Row) -> list[str]:
+        return [getattr(row, label) or "" for label in self._labels]
+
     def _column(self, rows: list[Row], name: str, escape: Callable[[str], str], bold: str) -> list[str]:
-        _, decimals, best = self._formats[name]
-        means = [round(row.mean[name], decimals) for row in rows]
+        _, style, best = self._formats[name]
+        means = [float(format(row.mean[name], style)) for row in rows]
         known = [mean for mean in means if not math.isnan(mean)]
         cells = []
         for row, mean in zip(rows, means, strict=True):
-            figure = f"{mean:.{decimals}f}"
-            figure = bold.format(figure) if len(known) > 1 and mean == best(known) else figure
-            spread = "" if math.isnan(row.spread[name]) else f" {escape('±')} {row.spread[name]:.{decimals}f}"
+            figure = format(mean, style)
+            figure = bold.format(figure) if best and len(known) > 1 and mean == best(known) else figure
+            spread = "" if math.isnan(row.spread[name]) else f" {escape('±')} {row.spread[name]:{style}}"
             cells.append("failed" if row.error else figure + spread)
         return cells

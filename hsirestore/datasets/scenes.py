@@ -1,21 +1,20 @@
-"""A caller's collection of scenes, and seeding what degrades them."""
+"""A caller's collection of scenes."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeGuard
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from hsirestore import io
 from hsirestore._core.layout import Sliceable
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.source import CubeLike, Source
-from hsirestore.io.formats import PathLike
+from hsirestore.io.formats import NAMED, RAW, PathLike
 from hsirestore.io.reading import open_among_others, scenes_in
+from hsirestore.io.stacks import StackImage, has_variables, images_in
 
 Scenes: TypeAlias = PathLike | CubeLike | Iterable[PathLike | CubeLike] | Mapping[str, PathLike | CubeLike]
 
@@ -24,14 +23,21 @@ class Entry(NamedTuple):
     """One image. A file is opened anew for each use, so that no process shares a handle with another."""
 
     name: str
-    place: Path | CubeLike
+    place: Path | StackImage | CubeLike | Source
     variable: str | None
     band_axis: int | None
+
+    @property
+    def label(self) -> str:
+        """For a message, in which it must be found among its namesakes."""
+        if isinstance(self.place, StackImage):
+            return f"{self.place.variable} in {self.place.file.path}"
+        return str(self.place) if isinstance(self.place, Path) else f"scene {self.name}"
 
     @contextmanager
     def opened(self) -> Iterator[Source]:
         with ExitStack() as stack:
-            cube = self.place
+            cube = self.place.scene() if isinstance(self.place, StackImage) else self.place
             if isinstance(cube, Path):
                 cube = stack.enter_context(open_among_others(cube, self.variable, self.band_axis))
             source = as_source(cube, f"scene {self.name}", self.band_axis)
@@ -41,17 +47,47 @@ class Entry(NamedTuple):
 
 
 def entries_of(scenes: Scenes, variable: str | None, band_axis: int | None) -> list[Entry]:
-    """A file is named for its stem, and a cube for its place in the list, unless a mapping names them."""
+    """A file is named for its stem, and a cube for its place in the list or the stack, unless a mapping names them."""
+    if _has_its_variable(scenes):
+        scenes, variable = scenes
+    named: list[tuple[str, Path | StackImage | CubeLike]]
     if isinstance(scenes, Mapping):
         named = [
             (str(name), Path(item) if isinstance(item, str | os.PathLike) else item) for name, item in scenes.items()
         ]
+    elif isinstance(scenes, str | os.PathLike) and len(stack := _stack_in(Path(scenes), variable, band_axis)) > 1:
+        named = [(str(number), image) for number, image in enumerate(stack)]
     else:
         is_one = isinstance(scenes, str | os.PathLike | Tensor | Sliceable) or not isinstance(scenes, Iterable)
         named = [pair for number, item in enumerate([scenes] if is_one else scenes) for pair in _named(number, item)]  # type: ignore[arg-type]
     if not named:
         raise ValueError(f"there are no scenes in {scenes}")
     return [Entry(name, place, variable, band_axis) for name, place in named]
+
+
+def is_named_set(scenes: object) -> bool:
+    """Whether it is a mapping or a folder of scenes, in which even a lone one is known by its name."""
+    scenes = scenes[0] if _has_its_variable(scenes) else scenes
+    if isinstance(scenes, str | os.PathLike):
+        return _named(0, scenes)[0][1] != Path(scenes)
+    return isinstance(scenes, Mapping)
+
+
+def _has_its_variable(scenes: object) -> TypeGuard[tuple[PathLike, str]]:
+    """Whether it is `(file or folder, variable)`, and not two scenes."""
+    if not isinstance(scenes, tuple) or len(scenes) != 2:
+        return False
+    if not isinstance(scenes[0], str | os.PathLike) or not isinstance(scenes[1], str):
+        return False
+    first, second = map(Path, scenes)
+    is_a_scene = second.is_file() or (second.suffix and second.suffix.lower() in (*NAMED, *RAW, ".hdr"))
+    return not is_a_scene and (has_variables(first) or not second.is_dir())
+
+
+def _stack_in(path: Path, variable: str | None, band_axis: int | None) -> list[StackImage]:
+    with suppress(ValueError):  # which comes again when it is opened as one scene, unless the options are not for it
+        return images_in(path, variable, band_axis) if has_variables(path) else []
+    return []
 
 
 def _named(number: int, item: PathLike | CubeLike) -> list[tuple[str, Path | CubeLike]]:
@@ -65,11 +101,3 @@ def _named(number: int, item: PathLike | CubeLike) -> list[tuple[str, Path | Cub
         except ValueError:
             return list(scenes_in(path).items())
     return [(path.stem, path)]
-
-
-@contextmanager
-def seeded(*numbers: int) -> Iterator[None]:
-    """Within it, torch's generator on the CPU depends on these numbers alone. Afterwards it is as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
-        yield

@@ -48,6 +48,19 @@ class _Backend(torch.utils.backend_registration._DummyBackendModule):
         return [torch.float16, torch.bfloat16]
 
 
+class Generator(torch.Generator):
+    """The dispatcher drops its class, so it is known by its seed."""
+
+    SEED = 123456789
+
+    def __init__(self):
+        self.manual_seed(self.SEED)
+
+    @property
+    def device(self):
+        return torch.device(NAME, 0)
+
+
 class OnDevice(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
@@ -104,13 +117,17 @@ class Accelerator(TorchDispatchMode):
             ends_on_device = torch.device(kwargs["device"]).type == NAME
         else:
             ends_on_device = isinstance(args[0], OnDevice) if func is aten.copy_.default else reads_device
+        for generator in (x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Generator)):
+            if (generator.initial_seed() == Generator.SEED) != ends_on_device:
+                raise RuntimeError(f"{func}: the generator is on another device")
         if not reads_device and not ends_on_device:
             return func(*args, **kwargs)
 
         self.operations += 1
-        self._refuse(func, args, kwargs, tensors, ends_on_device)
+        self._refuse(func, args, kwargs, tensors)
         has_mask = func.overloadpacket in INDEXING and any(x.dtype == torch.bool for x in args[1] if x is not None)
         has_host_data = any(not isinstance(x, OnDevice) and x.ndim for x in tensors)  # a plain upload waits too
+        has_host_data &= not kwargs.get("non_blocking")
         if func.overloadpacket in WAITING or has_mask or has_host_data or not ends_on_device:
             self.waits.append(str(func))
 
@@ -122,7 +139,7 @@ class Accelerator(TorchDispatchMode):
         wrapped = tree_map_only(torch.Tensor, OnDevice, result)
         return return_and_correct_aliasing(func, args, kwargs, wrapped) if reads_device else wrapped
 
-    def _refuse(self, func, args, kwargs, tensors, ends_on_device):
+    def _refuse(self, func, args, kwargs, tensors):
         if func.overloadpacket in INDEXING:
             if not isinstance(args[0], OnDevice):
                 raise RuntimeError(f"{func}: indices should be on the CPU or on the device of the indexed tensor")
@@ -131,8 +148,6 @@ class Accelerator(TorchDispatchMode):
         strays = [x for x in tensors if not isinstance(x, OnDevice) and (x.ndim or x is written)]  # a scalar may mix
         if strays and func not in (aten._to_copy.default, aten.copy_.default):
             raise RuntimeError(f"{func}: expected all tensors to be on the same device")
-        if ends_on_device and any(isinstance(x, torch.Generator) for x in tree_leaves((args, kwargs))):
-            raise RuntimeError(f"{func}: expected a '{NAME}' device type for generator but found 'cpu'")
         if self.kind == "mps" and func.overloadpacket in NOT_ON_MPS:
             raise NotImplementedError(f"{func} is not currently implemented for the MPS device")
         if self.kind == "cuda" and torch.are_deterministic_algorithms_enabled() and func in NOT_DETERMINISTIC:

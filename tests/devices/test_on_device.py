@@ -17,6 +17,7 @@ import hsirestore
 from hsirestore import classical, datasets, degrade, denoise, io, losses, metrics, models, plot, tiled, upscale
 from hsirestore._core import method
 from hsirestore.metrics.torchmetrics import RestorationScores
+from tests.degrade.test_learned import LEARNED
 from tests.helpers import DEVICES, real_cube, shaken
 from tests.test_every_module import LOSSES, NETWORKS, PAIRED
 
@@ -135,11 +136,14 @@ DEGRADATIONS = {
     "gain_stripe_noise": [],
     "dead_column_noise": [],
     "clipped_noise": [0.1],
+    "random_downsample": [3],
+    "drop_pixels": [0.5],
+    "drop_bands": [3],
 }
 
 
 def degradation(name, x):
-    options = {"generator": seeded()} if "noise" in name else {}
+    options = {"generator": seeded()} if name.startswith(("random", "drop")) or "noise" in name else {}
     options |= {"bands": [1, -2]} if name == "deadline_noise" else {}
     return getattr(degrade, name)(x, *DEGRADATIONS[name], **options)
 
@@ -167,6 +171,11 @@ CALLS = {
         for name in ("lrmr", "nailrma", "lrtv", "mnf")
     },
     "fit_mnf": lambda x: classical.fit_mnf(x).components(x, 3),
+    "per_band": lambda x: upscale(
+        x[:4, :12, :12], 2, psf=degrade.PSF.per_band(map(degrade.PSF.gaussian, (0.2, 0.3) * 2))
+    ),
+    "RandomChoice": lambda x: degrade.RandomChoice([abs, torch.neg], generator=seeded())(x[:, None]),
+    "StoredPairs": lambda x: datasets.StoredPairs(x[:, ::2, ::2], x, 8, data_range="band", seed=0)[0][0].numpy(),
     "Patches": lambda x: datasets.Patches(x, 8, degrade.NoiseCase(4), seed=0)[0][0].numpy(),
     "Comparison": compared,
     "from_authors": from_authors,
@@ -238,6 +247,50 @@ def test_a_block_or_loss_never_waits_for_the_device(device, name):
         found = step(*on_device)
     for ours, expected in zip(found, step(module, *inputs), strict=True):
         device.assert_close(ours, expected)
+
+
+CHECKING_A_RANGE = {"impulse_noise", "stripe_noise", "poisson_noise", "noise_case", "noise_preset"}
+
+
+@pytest.mark.parametrize("source", ["torch", "cpu", "device"])
+@pytest.mark.parametrize("name", DEGRADATIONS)
+def test_a_degradation_waits_for_the_device_only_to_check_a_range(device, name, source):
+    module, cube = getattr(degrade, name.title().replace("_", ""))(*DEGRADATIONS[name]), torch.rand(2, 28, 9, 12)
+    if hasattr(module, "draw") and source != "torch":
+        own = simulated.Generator() if SIMULATED else torch.Generator(device.name)
+        module.generator = seeded() if source == "cpu" else own
+    cube, is_moved = cube.to(device.name), name == "poisson_noise" and (device.kind == "mps" or source == "cpu")
+    with nullcontext() if is_moved else device.without_waiting(allowed=int(name in CHECKING_A_RANGE)):
+        result, drawn = module.draw(cube) if hasattr(module, "draw") else (module(cube), {})
+    assert {x.device.type for x in (result, *drawn.values())} == {device.name}
+
+
+@pytest.mark.parametrize("name", LEARNED)
+def test_a_learned_degradation_waits_only_to_size_a_gaussian(device, name):
+    build, _, truth, *_ = LEARNED[name]
+    module, cube = build(torch.nn.Parameter(truth.clone())), torch.rand(2, 6, 9, 12)
+
+    def step(module, cube):
+        result = module(cube)
+        return result.detach(), torch.autograd.grad(result.square().sum(), [*module.parameters()])[0]
+
+    on_device = copy.deepcopy(module).to(device.name), cube.to(device.name)
+    with device.without_waiting(allowed=int("mtf" in name or "fwhm" in name)):
+        found = step(*on_device)
+    for ours, expected in zip(found, step(module, cube), strict=True):
+        device.assert_close(ours, expected)
+
+
+@pytest.mark.parametrize("has_generator", [False, True])
+def test_a_random_choice_never_waits(device, has_generator):
+    kinds = [degrade.GaussianNoise((0.1, 0.2), per="image"), torch.nn.Identity()]
+    module, cube = degrade.RandomChoice(kinds, generator=seeded() if has_generator else None), torch.zeros(9, 2, 8, 8)
+    cube = cube.to(device.name)
+    with device.without_waiting():
+        result, drawn = module.draw(cube)
+    is_clean = (result == 0).flatten(1).all(1).tolist()
+    assert is_clean == (drawn["choice"] == 1).tolist() == drawn["0.sigma"].isnan().tolist()
+    assert len(set(is_clean)) == 2
 
 
 @pytest.mark.filterwarnings("ignore::hsirestore.metrics.ScoreWarning")
@@ -368,10 +421,10 @@ class TestPlantedFaults:
             test_a_function_gives_the_cpus_result(device, "denoise")
 
     def test_a_cpu_generator(self, device, monkeypatch):
-        def draw(self, sampler, generator, *size):
-            return sampler(*self.like.shape[:2], *size, generator=generator, device=self.like.device)
+        def draw(self, sampler, generator, shape):
+            return sampler(shape, generator=generator, device=self.like.device)
 
-        monkeypatch.setattr("hsirestore.degrade._dice.Dice._draw", draw)
+        monkeypatch.setattr("hsirestore.degrade._random.RandomSource._draw", draw)
         with pytest.raises(RuntimeError, match="generator"):
             test_a_function_gives_the_cpus_result(device, "gaussian_noise")
 

@@ -128,7 +128,7 @@ def test_a_folder_in_natural_order(suffix):
     Path(f"toys/._toys_ms_1{suffix}").touch()
     np.testing.assert_array_equal(io.read("toys").data, CUBE, strict=True)
     for scenes in ("toys", "."):
-        assert datasets.Patches(scenes, 4, lambda x: x)[0][1].shape == (12, 4, 4)
+        assert datasets.Patches(scenes, 4, lambda x: x, data_range="max")[0][1].shape == (12, 4, 4)
     for image, message in ((PREVIEW[:20, :30], "has 3 bands"), (CUBE[0, 1:], "19×30 pixels")):
         Image.fromarray(image).save(f"toys/z{suffix}")
         with pytest.raises(ValueError, match=f"one cube only if .*z{suffix}.*{message}"):
