@@ -27,6 +27,7 @@ pictures: $(VENV)/installed-test
 
 bench: $(VENV)/installed-bench
 	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.degradations
 	$(BIN)/python -m benchmarks.speed
 
 $(VENV)/installed-%: pyproject.toml | $(BIN)/python

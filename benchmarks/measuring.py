@@ -1,16 +1,19 @@
 """Time and peak memory."""
 
 import ctypes
+import math
 import re
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 import torch
 
 Work = Callable[[], object]
+_ROUND = 0.05  # seconds, for which a quick call is repeated
 
 
 def seconds(*works: Work, device: str = "cpu", rounds: int = 5) -> list[float]:
@@ -24,6 +27,19 @@ def seconds(*works: Work, device: str = "cpu", rounds: int = 5) -> list[float]:
                 torch.accelerator.synchronize()
             taken.append(time.perf_counter() - start)
     return [median(taken[1:]) for taken in times]
+
+
+def race(ours: Work, theirs: Work, device: str) -> str:
+    """How many times as fast ours is, and its time."""
+
+    def repeat(work: Work, count: int) -> None:
+        for _ in range(count):
+            work()
+
+    counts = [math.ceil(_ROUND / time) for time in seconds(ours, theirs, device=device, rounds=1)]
+    totals = seconds(partial(repeat, ours, counts[0]), partial(repeat, theirs, counts[1]), device=device, rounds=9)
+    mine, other = (total / count for total, count in zip(totals, counts, strict=True))
+    return f"{other / mine:.{1 if other > 1.5 * mine else 2}f}× ({1000 * mine:.3g} ms)"
 
 
 def megabytes(work: Work, device: str = "cpu") -> float:

@@ -12,12 +12,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchmetrics.functional import image as peer
 
-from benchmarks.measuring import Work, heading, row, seconds
+from benchmarks.measuring import heading, race, row
 from hsirestore import losses, metrics
 
 SHAPES = [(1, 31, 32, 32), (16, 31, 64, 64), (1, 102, 224, 224)]
 Function = Callable[[Tensor, Tensor], Tensor]
-_ROUND = 0.05  # seconds, for which a quick call is repeated
 
 
 def inner_ssim(pred: Tensor, target: Tensor) -> Tensor:
@@ -56,19 +55,6 @@ LOSSES: list[tuple[torch.nn.Module, str, Function]] = [
 def pair(shape: tuple[int, ...], device: str) -> tuple[Tensor, Tensor]:
     target = 0.1 + 0.8 * torch.rand(shape, device=device)
     return (target + 0.05 * torch.randn_like(target)).clamp(0, 1), target
-
-
-def race(ours: Work, theirs: Work, device: str) -> str:
-    """How many times as fast ours is, and its time."""
-
-    def repeat(work: Work, count: int) -> None:
-        for _ in range(count):
-            work()
-
-    counts = [math.ceil(_ROUND / time) for time in seconds(ours, theirs, device=device, rounds=1)]
-    totals = seconds(partial(repeat, ours, counts[0]), partial(repeat, theirs, counts[1]), device=device, rounds=9)
-    mine, other = (total / count for total, count in zip(totals, counts, strict=True))
-    return f"{other / mine:.1f}× ({1000 * mine:.3g} ms)"
 
 
 def gradient(loss: Function, pred: Tensor, target: Tensor) -> Tensor:
