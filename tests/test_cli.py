@@ -159,9 +159,10 @@ def test_degrade_gives_each_of_many_files_the_noise_that_compare_would(run):
 def test_evaluate_scores_each_image_of_a_stack(run, kind):
     arrays = stacks(3)
     path = stored(kind, arrays | {"sr": arrays["gt"] + torch.tensor([0.1, 0.01, 0.001]).view(3, 1, 1, 1)})
+    io.write("a.npy", io.Scene(arrays["gt"][0].numpy()))
     report = json.loads(run(f"evaluate {path} {path} --pred-variable sr --target-variable gt --format json"))
     assert [scores["psnr"] for scores in report["scenes"].values()] == pytest.approx([20, 40, 60], abs=0.01)
-    assert "--variable as one of" in run(f"evaluate {path} {path}", 1)
+    assert "holds 3 images, but a.npy holds 1" in run(f"evaluate {path} a.npy --variable gt --target-variable cube", 1)
 
 
 def test_degrade_is_seeded_clips_and_keeps_no_data(run, scene):

@@ -66,7 +66,7 @@ def test_a_module_gets_a_batch_without_gaps_in_evaluation_mode_and_files_keep_th
     expected = metrics.evaluate(scene.with_data(scene.values() + 100), scene, scale=1, data_range=10000).to_dict()
     assert row.mean == pytest.approx(expected | {"rmse": 0.01}, rel=1e-4)
     assert (row.parameters, model.training) == (16 * 16 * 9 + 16, True)
-    with pytest.raises(ValueError, match=r"scene a: .*data_range"):
+    with pytest.raises(ValueError, match=r"a\.tif: .*data_range"):
         compare({"shift": model}, tmp_path, NOISE)
 
 
@@ -181,6 +181,13 @@ def test_flops_by_hand_with_torchs_own_attention(way):
     table = compare({"a": network}, torch.rand(8, 30, 40), NOISE, 2, scores="psnr")
     assert table.rows[0].flops == 2 * (1200 * (4 * 8 * 8 + 2 * 8 * 16) + 2 * 1200**2 * 8)
     assert str(table).endswith(" 0.047")
+
+
+def test_a_stated_scale_and_a_score_that_fails():
+    cube, shift = torch.full((2, 4, 4), 0.5), {"shift": lambda x: x + 0.1}
+    assert compare(shift, cube, abs, 1, scores="ergas", scale=4).rows[0].mean["ergas"] == pytest.approx(100 / 4 * 0.2)
+    with pytest.warns(UserWarning, match="the score gaps gave no number"):
+        compare(shift, cube, abs, 1, scores={"gaps": torch.sub})
 
 
 def test_a_row_for_each_scene():

@@ -166,6 +166,13 @@ def test_scenes_with_other_band_counts_give_runs_of_bands():
         datasets.Patches(scenes, 4, same, data_range=1, bands=5)
 
 
+def test_an_empty_band_is_refused_by_every_item_or_by_none():
+    cube = torch.ones(6, 4, 4).index_fill(0, torch.tensor(0), torch.nan)
+    for index in range(10):
+        with pytest.raises(ValueError, match="mark empty bands as bad"):
+            datasets.Patches(cube, 4, same, length=10, bands=2)[index]
+
+
 def test_a_tuple_comes_before_the_target():
     small, guide, clean = datasets.Patches(torch.rand(3, 9, 9), 4, lambda x: (x[:, ::2, ::2], x[:1]))[0]
     assert (small.equal(clean[:, ::2, ::2]), guide.equal(clean[:1])) == (True, True)

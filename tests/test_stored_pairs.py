@@ -57,9 +57,40 @@ def test_stacks_as_people_download_them(kind, shape):
     arrays = stacks(*shape)
     path, expected = stored(kind, arrays), list(zip(*arrays.values(), strict=True))
     Path("gt").mkdir()  # which is not the variable
-    for pairs in (of(path), of(path, in_memory=True), pickle.loads(pickle.dumps(of(path)))):
+    for pairs in (
+        of(path),
+        of(path, in_memory=True),
+        *pickle.loads(pickle.dumps([of(path), of(path, in_memory=True)])),
+    ):
         torch.testing.assert_close(list(pairs), expected, atol=0, rtol=0)
     assert datasets.Patches((path, "gt"), 8, abs)[0][1].shape == (shape[1], 8, 8)
+
+
+def test_a_cube_beside_a_stack_is_still_one_cube():
+    scipy.io.savemat("a.mat", {"clean": np.ones((9, 8, 5)), "results": np.ones((9, 8, 5, 3))})
+    assert datasets.Patches("a.mat", 8, abs, variable="clean")[0][1].shape == (5, 8, 8)
+
+
+def test_a_file_is_closed_once_nothing_needs_it():
+    held = of(stored("h5", stacks()), in_memory=True)
+    assert len(of(stored("h5", stacks(2)))) == 2
+    assert (len(of(stored("h5", stacks(3)))), len(list(held))) == (3, 5)
+
+
+def test_a_mat_file_is_parsed_once(monkeypatch):
+    path, loads = stored("mat", stacks()), [scipy.io.loadmat]
+    monkeypatch.setattr(scipy.io, "loadmat", lambda *args, **options: loads.pop()(*args, **options))
+    pairs = StoredPairs((path, "ms"), (path, "gt"))
+    assert len(list(DataLoader(pairs, num_workers=1, multiprocessing_context="fork"))) == 5
+
+
+@pytest.mark.parametrize("data_range", ["max", "band", 10000])
+def test_an_input_in_other_units_needs_a_range_of_its_own(data_range):
+    sharp = torch.rand(2, 8, 8)
+    with pytest.raises(ValueError, match="its own white"):
+        StoredPairs((10000 * sharp).short(), sharp, data_range=data_range)
+    pairs = StoredPairs((10000 * sharp).short(), sharp, data_range={"inputs": 10000})
+    torch.testing.assert_close(*pairs[0], atol=1e-4, rtol=0)
 
 
 def test_a_stack_whose_layout_nothing_tells_needs_band_axis():
@@ -82,7 +113,7 @@ def test_folders_are_matched_by_name_whatever_their_formats():
     ms, pan, gt = stacks(2).values()
     folders(
         lr={"b.npy": ms[1], "a.tif": ms[0]},
-        pan={"a.mat": pan[0], "b.hdr": pan[1]},
+        pan={"a.tif": pan[0], "b.tif": pan[1]},
         hr={"a.npz": gt[0], "b.tif": gt[1]},
     )
     pairs = StoredPairs("lr", "hr", guides="pan")
@@ -90,11 +121,13 @@ def test_folders_are_matched_by_name_whatever_their_formats():
     torch.testing.assert_close(list(pairs), list(zip(ms, pan, gt, strict=True)))
     torch.testing.assert_close(StoredPairs(["lr/b.npy", "lr/a.tif"], "hr")[0], (ms[0], gt[0]))
     torch.testing.assert_close(StoredPairs("lr/b.npy", gt[1])[0], (ms[1], gt[1]))
+    torch.testing.assert_close(StoredPairs(ms[1], gt[1], guides=pan[1, 0])[0], (ms[1], pan[1], gt[1]))
 
 
 def test_a_folder_whose_files_each_hold_a_pair():
     ms, _, gt = (x.movedim(1, -1).numpy() for x in stacks(3).values())
     Path("train").mkdir()
+    Path("gt").mkdir()  # which is not the variable
     for number in range(3):
         scipy.io.savemat(f"train/block_{number}.mat", {"ms": ms[number], "gt": gt[number]})
     small, sharp = StoredPairs(("train", "ms"), ("train", "gt"))[2]

@@ -52,7 +52,7 @@ def stacked(bands: Sequence[tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
 
 
 def _centred_on_each_other(weights: Sequence[Tensor]) -> Tensor:
-    like = next((x for x in weights if not x.is_cpu), weights[0])
+    like = ([x for x in weights if not x.is_cpu] or weights)[0]
     size = [max(sides) for sides in zip(*(x.shape for x in weights), strict=True)]
     margins = ([(size[axis] - x.shape[axis]) // 2 for axis in (-1, -1, -2, -2)[: 2 * x.ndim]] for x in weights)
     return torch.stack(

@@ -39,6 +39,7 @@ def compare(
     scores: Scores = USUAL,
     data_range: Scaling = None,
     clamp: bool = False,
+    scale: float | None = None,
     protocol: ProtocolName | None = None,
     variable: str | None = None,
     band_axis: int | None = None,
@@ -57,11 +58,12 @@ def compare(
             `degrade.PRESETS`. torch's own generator is seeded for them. If one returns a tuple, such as
             `(coarse, guide)`, each method gets all of it. Stored pairs need none, and any is applied to their inputs.
         seeds: How many, or which.
-        scores: Any of the six of `evaluate`, `"mrae"`, `"uiqi"` and `"q2n"`; ERGAS takes its scale from the shapes.
-            A mapping may also give functions or modules of `(result, truth)`, which are called as the methods are.
+        scores: Any of the six of `evaluate`, `"mrae"`, `"uiqi"` and `"q2n"`. A mapping may also give functions or
+            modules of `(result, truth)`, which are called as the methods are.
         data_range: What the scenes are divided by, so that they run from 0 to 1; or `"max"` or `"band"`, as for
             `Patches`.
         clamp: Clamp each result to [0, 1] before it is scored.
+        scale: For ERGAS, if the shapes do not tell it, as with inputs that were already enlarged.
         protocol: As for `evaluate`.
         variable: Which array to take from a MAT or `.npz` file that holds several.
         band_axis: Where an array, or one in such a file, has its bands.
@@ -76,7 +78,7 @@ def compare(
         raise TypeError(f'methods must map names to functions or modules, such as {{"Ours": network}}; got {methods!r}')
     if degradations is None and isinstance(scenes, StoredPairs):
         degradations = {"stored": nn.Identity()}
-    named, scorer = _named_degradations(degradations), Scorer(scores, clamp, protocol)
+    named, scorer = _named_degradations(degradations), Scorer(scores, clamp, scale, protocol)
     seeds = seeds if isinstance(seeds, Iterable) else range(check_integer("seeds", seeds))
     if not (seeds := list(dict.fromkeys(check_integer("seeds", seed, 0) for seed in seeds))):
         raise ValueError("seeds must not be empty")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hsirestore import metrics
-from hsirestore._core.checks import check_choice
+from hsirestore._core.checks import check_choice, check_positive
 from hsirestore._core.layout import Array
 from hsirestore._core.networks import as_input_of, evaluating
 from hsirestore.cubes.scene import Scene
@@ -41,7 +41,7 @@ _IN_RADIANS = {"sam": Format("SAM (radians)", ".4f", min)}
 class Scorer:
     """One of our own functions, such as `metrics.ergas`, stands for its name, and gets the scale and the protocol."""
 
-    def __init__(self, scores: Scores, clamp: bool, protocol: ProtocolName | None) -> None:
+    def __init__(self, scores: Scores, clamp: bool, scale: float | None, protocol: ProtocolName | None) -> None:
         if not isinstance(scores, Mapping):
             listed = [scores] if isinstance(scores, str) else list(scores)
             scores = {x if isinstance(x, str) else getattr(x, "__name__", type(x).__name__): x for x in listed}
@@ -51,6 +51,7 @@ class Scorer:
             raise ValueError("scores must not be empty")
         self.scores = {str(name): _ours(score) or score for name, score in scores.items()}
         self.clamp, self.protocol, self.formats = clamp, protocol, dict[str, Format]()
+        self.scale = protocol_named(protocol).scale if scale is None else check_positive("scale", scale)
         known = FORMATS | _IN_RADIANS if protocol_named(protocol).in_radians else FORMATS
         for name, score in self.scores.items():
             if callable(score):
@@ -72,9 +73,11 @@ class Scorer:
             pair: list[Any] = [result, truth]
             if units is not None:
                 pair = [Scene(x.numpy(), scale_factor=units[0], offset=units[1]) for x in pair]
-            scale = protocol_named(self.protocol).scale or scale
+            scale = self.scale or scale
             ours = metrics.evaluate(*pair, scale=scale, scores=names, data_range=1, protocol=self.protocol).to_dict()
-        return {name: ours[x] if isinstance(x, str) else _called(x, result, truth) for name, x in self.scores.items()}
+        return {
+            name: ours[x] if isinstance(x, str) else _called(name, x, result, truth) for name, x in self.scores.items()
+        }
 
 
 def _ours(score: object) -> str | None:
@@ -89,7 +92,10 @@ def _best_of(score: object) -> Callable[[list[float]], float] | None:
     return None if is_higher is None else max if is_higher else min
 
 
-def _called(score: Callable[[Tensor, Tensor], Any], result: Tensor, truth: Tensor) -> float:
+def _called(name: str, score: Callable[[Tensor, Tensor], Any], result: Tensor, truth: Tensor) -> float:
     pair = [as_input_of(score, x.clone()[None]) if isinstance(score, nn.Module) else x.clone() for x in (result, truth)]
-    with torch.no_grad(), evaluating(score):
-        return float(score(*pair))
+    try:
+        with torch.no_grad(), evaluating(score):
+            return float(score(*pair))
+    except Exception as error:
+        raise ValueError(f"the score {name} gave no number for two {tuple(pair[0].shape)} tensors: {error}") from error

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -31,19 +30,19 @@ _LOOKED_AT = 8  # images of a stack, which all have one shape and one set of bad
 
 
 class Image:
-    """One scene. With `"max"` or `"band"`, it is scaled by the extremes of `scaled_like`, which is itself at first."""
+    """One scene. With `"max"` or `"band"`, it takes the extremes of any image that it is `scaled_like`."""
 
     def __init__(self, entry: Entry, source: Source, scaling: Scaling) -> None:
         self.entry, self.name, self.label, self.scaling = entry, entry.name, entry.label, scaling
         _, bands, self.height, self.width = source.shape
         self.is_good = np.ones(bands, bool) if source.bad_bands is None else ~lazy.in_memory(source.bad_bands)
         self.keep_only(self.is_good)
-        self.units, self.scaled_like = physical_units(source.describe()), self
-        self.may_have_gaps = True
+        self.units, self.may_have_gaps = physical_units(source.describe()), True
+        self.scaled_like: Image | None = None
         self._values: Tensor | None = None
         self._extremes: tuple[Tensor | None, Tensor | float] | None = None
         if scaling is None:
-            with prefixing_errors(f"scene {entry.name}: "):
+            with prefixing_errors(f"{entry.label}: "):
                 check_unit_scale(source)
 
     def keep_only(self, is_good: Array) -> None:
@@ -60,17 +59,25 @@ class Image:
                 data = torch.from_numpy(data)
         if isinstance(data, Tensor):
             self._values = data.detach().permute(source.axes).flatten(0, -3)
-            self.entry = self.entry._replace(place=self._values)  # so that a spawned worker gets no array too
             self.may_have_gaps = data.is_floating_point() and not data.sum().isfinite()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_values": None}  # torch would send each to a spawned worker through a file of its own
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(self.entry.place, Source):
+            self.hold(self.entry.place)
 
     def read(self, region: Region = WHOLE, bands: slice = ALL) -> Tensor:
         """A run of its good bands, not yet scaled. It may share the caller's memory."""
         if self._values is not None:
-            x = self._values[bands if self._good is None else self._good[bands], region.rows, region.columns]
+            x = self._values[bands if self._good is None else ALL, region.rows, region.columns]
         else:
             with self.entry.opened() as source:
-                x = source.read(ALL, region)[0, bands if self._good is None else self._good[bands]]
-        return x if x.dtype == torch.float32 and x.is_cpu else moved(x, CPU, torch.float32)
+                x = source.read(ALL, region)[0, bands if self._good is None else ALL]
+        x = x if x.dtype == torch.float32 and x.is_cpu else moved(x, CPU, torch.float32)
+        return x if self._good is None else x[self._good[bands]]
 
     def scale(self, x: Tensor, bands: slice = ALL) -> Tensor:
         """In place, for a copy of what `read` gave."""
@@ -97,7 +104,7 @@ class Image:
     def low_and_span(self) -> tuple[Tensor | None, Tensor | float]:
         if not isinstance(self.scaling, str):
             return None, self.scaling or 1.0
-        like = self.scaled_like
+        like = self.scaled_like or self
         like._extremes = like._extremes or like._measured()
         return like._extremes
 
@@ -121,7 +128,7 @@ class Image:
     def sibling(self, entry: Entry) -> "Image":
         """Another image of the same stack."""
         other = copy(self)
-        other.entry, other.name, other.label, other.scaled_like = entry, entry.name, entry.label, other
+        other.entry, other.name, other.label = entry, entry.name, entry.label
         return other
 
 
@@ -168,4 +175,4 @@ def _loaded(source: Source) -> Source:
     if isinstance(source.data, Tensor):
         return source
     data = lazy.in_memory(source.data[:])
-    return replace(source, data=np.array(data) if isinstance(data, np.memmap) else data)
+    return Source(np.array(data, order="C") if isinstance(data, np.memmap) else data, source.axes, source.nodata)

@@ -48,8 +48,7 @@ class Entry(NamedTuple):
 
 def entries_of(scenes: Scenes, variable: str | None, band_axis: int | None) -> list[Entry]:
     """A file is named for its stem, and a cube for its place in the list or the stack, unless a mapping names them."""
-    if _has_its_variable(scenes):
-        scenes, variable = scenes
+    scenes, variable = scenes if has_its_variable(scenes) else (scenes, variable)
     named: list[tuple[str, Path | StackImage | CubeLike]]
     if isinstance(scenes, Mapping):
         named = [
@@ -65,23 +64,17 @@ def entries_of(scenes: Scenes, variable: str | None, band_axis: int | None) -> l
     return [Entry(name, place, variable, band_axis) for name, place in named]
 
 
-def is_named_set(scenes: object) -> bool:
-    """Whether it is a mapping or a folder of scenes, in which even a lone one is known by its name."""
-    scenes = scenes[0] if _has_its_variable(scenes) else scenes
-    if isinstance(scenes, str | os.PathLike):
-        return _named(0, scenes)[0][1] != Path(scenes)
-    return isinstance(scenes, Mapping)
-
-
-def _has_its_variable(scenes: object) -> TypeGuard[tuple[PathLike, str]]:
+def has_its_variable(scenes: object) -> TypeGuard[tuple[PathLike, str]]:
     """Whether it is `(file or folder, variable)`, and not two scenes."""
     if not isinstance(scenes, tuple) or len(scenes) != 2:
         return False
     if not isinstance(scenes[0], str | os.PathLike) or not isinstance(scenes[1], str):
         return False
     first, second = map(Path, scenes)
-    is_a_scene = second.is_file() or (second.suffix and second.suffix.lower() in (*NAMED, *RAW, ".hdr"))
-    return not is_a_scene and (has_variables(first) or not second.is_dir())
+    if second.is_dir():  # which may only happen to have the variable's name
+        files = list(scenes_in(first).values())[:1] if first.is_dir() else [first]
+        return any(_stack_in(file, scenes[1], -1) for file in files)
+    return not second.is_file() and not (second.suffix and second.suffix.lower() in (*NAMED, *RAW, ".hdr"))
 
 
 def _stack_in(path: Path, variable: str | None, band_axis: int | None) -> list[StackImage]:

@@ -53,32 +53,34 @@ class Squares:
         for _ in range(_TRIES):
             rest, place = divmod(_random_number(), self._starts[stop] - self._starts[first])
             number = bisect_right(self._starts, self._starts[first] + place) - 1
-            squares = self._at(number, self._starts[first] + place - self._starts[number], rest)
-            if all(
-                not x.may_have_gaps or square.sum().isfinite()
-                for x, square in zip(self.groups[number], squares, strict=True)
-            ):
+            squares, is_free = self._at(number, self._starts[first] + place - self._starts[number], rest)
+            if is_free:
                 return squares, True
         ends = [*accumulate(len(self._free_places(number)) for number in range(first, stop))]
         if not ends[-1]:
             return squares, False
         rest, place = divmod(_random_number(), ends[-1])
         among = bisect_right(ends, place)
-        return self._at(first + among, int(self._free[first + among][place - ends[among]]), rest), True
+        return self._at(first + among, int(self._free[first + among][place - ends[among]]), rest)
 
-    def _at(self, number: int, place: int, random: int) -> list[Tensor]:
+    def _at(self, number: int, place: int, random: int) -> tuple[list[Tensor], bool]:
         group, step, (random, turn) = self.groups[number], self._steps[number], divmod(random, 8 if self.augment else 1)
         row, column = divmod(place, self._grids[number][1])
-        squares, bands = [], ALL
+        squares, bands, is_free = [], ALL, True
         for image in group:
             ratio = group[-1].height // image.height
             top, left, side = row * step // ratio, column * step // ratio, self.size // ratio
             if self.bands is not None:
                 bands = slice(start := random % (image.bands - self.bands + 1), start + self.bands)
-            x = image.read(Region(slice(top, top + side), slice(left, left + side)), bands)
+            region = Region(slice(top, top + side), slice(left, left + side))
+            if image.may_have_gaps:
+                x = image.read(region)
+                x, is_free = x[bands], is_free and math.isfinite(x.sum().item())
+            else:
+                x = image.read(region, bands)
             x = x.flip(_FLIPS[turn % 4]).contiguous()  # a copy, even with no flip
             squares.append(image.scale(transposed_images(x) if turn >= 4 else x, bands))
-        return squares
+        return squares, is_free
 
     def _free_places(self, number: int) -> Array:
         if number not in self._free:

@@ -1,6 +1,5 @@
 """Pairs that are stored as pairs."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from torch import Tensor
@@ -8,11 +7,11 @@ from torch.utils.data import Dataset
 
 from hsirestore._core.checks import check_choice, check_integer
 from hsirestore.datasets.images import Image, Scaling, images_of, share_bad_bands
-from hsirestore.datasets.scenes import Entry, Scenes, entries_of, is_named_set
+from hsirestore.datasets.pairing import paired
+from hsirestore.datasets.scenes import Scenes
 from hsirestore.datasets.squares import Squares, seeded_for_item
-from hsirestore.io.stacks import StackImage
 
-_LISTED = 5  # files in a message
+_OTHER_UNITS = 50  # the ratio of an input's values to its target's, beyond which they are not in the same units
 
 
 class StoredPairs(Dataset[tuple[Tensor, ...]]):
@@ -27,8 +26,8 @@ class StoredPairs(Dataset[tuple[Tensor, ...]]):
         targets: The same.
         size: Take a random square of so many target pixels, which is free of no-data if any is. By default, the whole.
         guides: The same as `inputs`.
-        data_range: As for `Patches`, or one for each of `"inputs"`, `"guides"` and `"targets"` in a dict. Under
-            `"max"` and `"band"`, an input that has its target's bands is scaled as that is.
+        data_range: As for `Patches`, or one for each of `"inputs"`, `"guides"` and `"targets"` in a dict. Without a
+            dict, an input that has its target's bands is scaled as that is.
         band_axis: Where an array, or one in a file that does not tell, has its bands.
         length: The items in an epoch, which go round the pairs; by default, one for each.
         augment: Turn and flip the squares of each item alike, at random.
@@ -59,14 +58,17 @@ class StoredPairs(Dataset[tuple[Tensor, ...]]):
         in_memory: bool = False,
     ) -> None:
         given = {"inputs": inputs, "guides": guides, "targets": targets}
-        sides = {side: entries_of(scenes, None, band_axis) for side, scenes in given.items() if scenes is not None}
-        if not all(len(sides[side]) == 1 and not is_named_set(given[side]) for side in sides):
-            sides = _matched(sides)
+        sides = paired({side: scenes for side, scenes in given.items() if scenes is not None}, band_axis)
         ranges = data_range if isinstance(data_range, Mapping) else dict.fromkeys(sides, data_range)
         ranges = {check_choice("a key of data_range", side, list(sides)): each for side, each in ranges.items()}
         columns = [images_of(entries, ranges.get(side), in_memory) for side, entries in sides.items()]
         self.images = [_checked(group) for group in zip(*columns, strict=True)]
+        is_shared = not isinstance(data_range, Mapping) and len(columns[0][0].is_good) == len(columns[-1][0].is_good)
+        for first, *_, target in self.images if is_shared else []:
+            first.scaled_like = target if len(first.is_good) == len(target.is_good) else None
         share_bad_bands(image for column in columns for image in column)
+        if is_shared:
+            _check_same_units(columns[0][0], columns[-1][0])
         self.names, self.seed = (
             [image.name for image in columns[-1]],
             None if seed is None else check_integer("seed", seed, 0),
@@ -91,36 +93,8 @@ class StoredPairs(Dataset[tuple[Tensor, ...]]):
         return f"StoredPairs({len(self)} items from {len(self.names)} pairs)"
 
 
-def _matched(sides: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
-    """Each side in the order of the targets. None may be left over, since a mean over fewer would mislead."""
-    named = {side: {entry.name: entry for entry in entries} for side, entries in sides.items()}
-    for side, entries in sides.items():
-        if len(named[side]) < len(entries):
-            counts = Counter(entry.name for entry in entries)
-            raise ValueError(
-                f"{side} must have different names, got {_listed([x for x in entries if counts[x.name] > 1])}"
-            )
-    everywhere = set.intersection(*map(set, named.values()))
-    if alone := [entry for entries in sides.values() for entry in entries if entry.name not in everywhere]:
-        for entries in sides.values():
-            with entries[0].opened():  # a stack that cannot be read counts as one image, and that is the cause
-                pass
-        found = ", ".join(f"{len(entries)} {side}{_source(entries[0])}" for side, entries in sides.items())
-        raise ValueError(f"there is no partner of the same name for {_listed(alone)}, among {found}")
-    return {side: [entries[name] for name in named["targets"]] for side, entries in named.items()}
-
-
-def _source(entry: Entry) -> str:
-    return f" in {entry.place.file.path}" if isinstance(entry.place, StackImage) else ""
-
-
-def _listed(entries: Sequence[Entry]) -> str:
-    more = len(entries) - _LISTED
-    return ", ".join(entry.label for entry in entries[:_LISTED]) + (f" and {more} more" if more > 0 else "")
-
-
 def _checked(group: Sequence[Image]) -> Sequence[Image]:
-    first, target = group[0], group[-1]
+    target = group[-1]
     for image in group:
         scale = target.height // image.height
         if (target.height, target.width) != (scale * image.height, scale * image.width):
@@ -128,9 +102,16 @@ def _checked(group: Sequence[Image]) -> Sequence[Image]:
                 f"the target, {target.label}, has {target.height}×{target.width} pixels, which is no whole multiple of "
                 f"the {image.height}×{image.width} of {image.label}; are they in this order, and is band_axis right?"
             )
-    if len(first.is_good) == len(target.is_good) and first.scaling == target.scaling:
-        first.scaled_like = target
     return group
+
+
+def _check_same_units(first: Image, target: Image) -> None:
+    sizes = [image.whole().square().nanmean().sqrt().item() for image in (first, target)]
+    if 0 < _OTHER_UNITS * min(sizes) < max(sizes):
+        raise ValueError(
+            f"once scaled, {first.label} has values of about {sizes[0]:.2g}, but its target about {sizes[1]:.2g}; "
+            'give each its own white, as in data_range={"inputs": 255, "targets": 65535}'
+        )
 
 
 def _check_batchable(groups: Sequence[Sequence[Image]]) -> None:

@@ -1,5 +1,6 @@
 """Degradations that turn a clean cube into a network's input: a sensor's optics and noise, and MATLAB's resizing."""
 
+from hsirestore.degrade.base import draw
 from hsirestore.degrade.choice import RandomChoice
 from hsirestore.degrade.dropping import drop_bands, drop_pixels
 from hsirestore.degrade.modules import (
@@ -78,6 +79,7 @@ __all__ = [
     "dead_column_noise",
     "deadline_noise",
     "downsample",
+    "draw",
     "drop_bands",
     "drop_pixels",
     "gain_stripe_noise",

@@ -1,5 +1,6 @@
 """Arguments that may be numbers, arrays, or tensors that are learned."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from hsirestore._core.devices import is_readable
 def real_numbers(name: str, value: Tensor | ArrayLike | None) -> Tensor:
     """A float tensor as it is, and anything else in float64."""
     if not isinstance(value, Tensor):
+        if isinstance(value, (tuple, list)) and any(getattr(each, "requires_grad", False) for each in value):
+            raise TypeError(f"to be learned, {name} must be one tensor, and not a list of them")
         if np.asarray(value).dtype.kind not in "fiu":
             raise TypeError(f"{name} must hold real numbers, got {value!r}")
         value = torch.from_numpy(np.array(value, np.float64))
@@ -39,6 +42,9 @@ class Learnable(nn.Module):
     _version = 2
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any) -> None:
-        if metadata.get("version", 1) < 2:
-            state = dict(self.named_parameters(prefix.removesuffix("."), recurse=False)) | state
+        own = dict(self.named_parameters(prefix.removesuffix("."), recurse=False))
+        if metadata.get("version", 1) < 2 and (missing := sorted(own.keys() - state.keys())):
+            if "version" not in metadata:
+                warnings.warn(f"the weights lack {', '.join(missing)}, as those of 0.2.0 do; it stays", stacklevel=1)
+            state = own | state
         super()._load_from_state_dict(state, prefix, metadata, *rest)

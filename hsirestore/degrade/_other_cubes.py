@@ -70,7 +70,7 @@ def resampled(
 def with_new_bands(response: Response, cube: Cube, band_axis: int | None, mask: Mask) -> Cube:
     source = _source(cube, band_axis, mask)
     scene = source.describe() if source.has_metadata else Scene(blank((source.shape[1], 1, 1), np.dtype(float)))
-    weights, units = response.weights(source.shape[1], scene.wavelengths).detach().cpu().clone(), physical_units(scene)
+    weights, units = response.weights(source.shape[1], scene.wavelengths).clone(), physical_units(scene)
     described: dict[str, Any] = {}
     if response.matrix is None:
         described = {"wavelengths": response.centres.numpy(force=True), "fwhm": response.fwhm.numpy(force=True)}

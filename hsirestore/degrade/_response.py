@@ -30,6 +30,8 @@ class Response:
             is_list = self.centres.ndim == 1 and len(self.centres) and self.fwhm.shape in ((), self.centres.shape)
             if not is_list or (is_fixed(self.fwhm) and self.fwhm.min() <= 0):
                 raise ValueError(f"centres must be a list, and fwhm above 0, for all or each; got {centres} and {fwhm}")
+            if wavelengths is not None and is_fixed(self.centres):  # so that a module refuses them at once
+                self.weights(real_numbers("wavelengths", wavelengths).numel())
 
     def weights(self, bands: int, stated: ArrayLike | None = None) -> Tensor:
         """`(new bands, bands)`, for a cube that may have `stated` its wavelengths."""
@@ -69,6 +71,8 @@ def _gaussians(wavelengths: Tensor, centres: Tensor, fwhm: Tensor) -> Tensor:
     like, given = widened(centres if fwhm.is_cpu else fwhm), (wavelengths, centres, fwhm, (high - low) / sharers)
     wavelengths, centres, fwhm, stretch = (uploaded(x, like.device, like.dtype) for x in given)
     distance = (wavelengths - centres[:, None]) * FWHM_IN_SIGMAS / fwhm[..., None]
+    if is_readable(distance) and (is_far := distance.abs().amin(1) > FWHM_IN_SIGMAS).any():
+        raise ValueError(f"cube has no band within the fwhm of {centres[is_far].tolist()} nm; {_extent(wavelengths)}")
     return (stretch.log() - distance.square() / 2).softmax(1)
 
 
@@ -78,14 +82,16 @@ def _fixed_gaussians(*lists: tuple[float, ...]) -> tuple[Tensor]:
     wavelengths, centres, fwhm = (torch.tensor(x, dtype=torch.float64, device="cpu") for x in lists)
     low, high, sharers = _stretches(*lists[0])
     below, above = (torch.special.ndtr((x - centres[:, None]) * FWHM_IN_SIGMAS / fwhm[:, None]) for x in (low, high))
-    is_in_a_gap = 2 * ((above - below) / sharers).sum(1) <= above.amax(1) - below.amin(1)
-    is_far = (wavelengths - centres[:, None]).abs().amin(1) > fwhm
-    if (unseen := is_in_a_gap | is_far | (centres < low.min()) | (centres > high.max())).any():
-        raise ValueError(
-            f"cube lacks half or more of what a band at {centres[unseen].tolist()} nm would see; its wavelengths run "
-            f"from {wavelengths.min():g} to {wavelengths.max():g}{', with a gap there' * bool(is_in_a_gap.any())}"
-        )
+    is_in_a_gap = 2 * ((above - below) / sharers).sum(1) < above.amax(1) - below.amin(1)
+    if (unseen := is_in_a_gap | (centres < low.min()) | (centres > high.max())).any():
+        gap = ", with a gap there" if is_in_a_gap.any() else ""
+        wanted = f"a band at {centres[unseen].tolist()} nm"
+        raise ValueError(f"cube lacks half or more of what {wanted} would see; {_extent(wavelengths)}{gap}")
     return (_gaussians(wavelengths, centres, fwhm),)
+
+
+def _extent(wavelengths: Tensor) -> str:
+    return f"its wavelengths run from {wavelengths.min():g} to {wavelengths.max():g}"
 
 
 @cached

@@ -13,7 +13,7 @@ from torch.utils.data import get_worker_info
 from hsirestore._core.layout import NotACubeError
 from hsirestore._core.seeding import is_repeatable, seed_from
 from hsirestore.degrade._numbers import Learnable, snapshot
-from hsirestore.degrade._random import Recording, next_seed
+from hsirestore.degrade._random import Drawn, Recording, next_seed
 from hsirestore.degrade._tensors import Cube
 
 
@@ -38,7 +38,9 @@ class Degradation(Learnable):
         """On one line, since `compare` names its rows by it."""
         defaults = {name: repr(each.default) for name, each in inspect.signature(self.__init__).parameters.items()}  # type: ignore[misc]
         values = {name: getattr(self, name) for name in self._names}
-        shown = {name: repr([*x] if isinstance(x, nn.ModuleList) else x) for name, x in values.items()}
+        shown = {
+            name: " ".join(repr([*x] if isinstance(x, nn.ModuleList) else x).split()) for name, x in values.items()
+        }
         return (
             f"{type(self).__name__}({', '.join(f'{name}={x}' for name, x in shown.items() if x != defaults.get(name))})"
         )
@@ -56,6 +58,7 @@ class RandomDegradation(Degradation):
 
     generator: Generator | None = None
     _worker_seed: int | None = None
+    _drawn: Drawn | None = None  # during `draw`
 
     def draw(self, cube: Cube) -> tuple[Cube, dict[str, Tensor]]:
         """The result, and what was drawn for it. Each of those has the images along its first axis, even for one.
@@ -65,18 +68,18 @@ class RandomDegradation(Degradation):
         >>> drawn["sigma"].shape
         torch.Size([8])
         """
-        options = self._options()
-        options["generator"] = recording = Recording(options.get("generator"), {})
-        return type(self).function(cube, **options), recording.drawn
+        return draw(self, cube)
 
     def _options(self) -> dict[str, Any]:
-        options = super()._options()
-        if (generator := self.generator) is not None and is_repeatable():
-            options["generator"] = None
+        generator = self.generator
+        if generator is not None and is_repeatable():
+            generator = None
         elif generator is not None and (worker := get_worker_info()) is not None and worker.seed != self._worker_seed:
             # Every DataLoader worker gets a copy of the generator in every epoch, and the copies would repeat.
             self._worker_seed = worker.seed
             generator.manual_seed(seed_from(next_seed(generator), worker.seed))
+        options = super()._options()
+        options["generator"] = generator if self._drawn is None else Recording(generator, self._drawn)
         return options
 
     def __getstate__(self) -> dict[str, Any]:
@@ -89,6 +92,30 @@ class RandomDegradation(Degradation):
         super().__setstate__(state)
         if isinstance(pickled := state.get("generator"), _PickledGenerator):
             self.generator = pickled.generator
+
+
+def draw(pipeline: nn.Module, cube: Any) -> tuple[Any, dict[str, Tensor]]:
+    """Call a module, such as an `nn.Sequential`, and also return what each random module in it drew, under its path.
+
+    >>> from hsirestore.degrade import GaussianNoise, RandomDownsample
+    >>> list(draw(nn.Sequential(RandomDownsample(2), GaussianNoise((0, 0.1))), torch.rand(8, 31, 16, 16))[1])
+    ['0.mtf', '1.sigma']
+    """
+    parts = _random_parts(pipeline, "")
+    for _, part in parts:
+        part._drawn = {}
+    try:
+        result = pipeline(cube)
+        return result, {path + name: value for path, part in parts for name, value in (part._drawn or {}).items()}
+    finally:
+        for _, part in parts:
+            part._drawn = None
+
+
+def _random_parts(module: nn.Module, path: str) -> list[tuple[str, RandomDegradation]]:
+    if isinstance(module, RandomDegradation):
+        return [(path, module)]
+    return [part for name, child in module.named_children() for part in _random_parts(child, f"{path}{name}.")]
 
 
 class _PickledGenerator:

@@ -11,18 +11,15 @@ from hsirestore._core.checks import check_number
 from hsirestore._core.devices import CPU, is_readable, uploaded
 from hsirestore._core.layout import check_shape
 from hsirestore.degrade._random import Drawn, checked_generator
-from hsirestore.degrade.base import RandomDegradation
+from hsirestore.degrade.base import RandomDegradation, draw
 
 Outcome: TypeAlias = tuple[Any, Drawn]
 
 
 def _one_of(cube: Any, degradations: nn.ModuleList, weights: Sequence[float] | None, generator: Any) -> Any:
     generator, drawn = checked_generator(generator)
-    edges, is_tensor, is_batch = (
-        _edges(weights, len(degradations)),
-        isinstance(cube, Tensor),
-        getattr(cube, "ndim", 3) == 4,
-    )
+    edges = _edges(weights, len(degradations))
+    is_tensor, is_batch = isinstance(cube, Tensor), getattr(cube, "ndim", 3) == 4
     if is_tensor:
         check_shape("cube", tuple(cube.shape))
     elif is_batch and not isinstance(cube, np.ndarray):
@@ -32,8 +29,7 @@ def _one_of(cube: Any, degradations: nn.ModuleList, weights: Sequence[float] | N
     choice = sum((shares >= edge for edge in edges), torch.zeros_like(shares, dtype=torch.int64))
 
     def run(number: int, part: Any) -> Outcome:
-        module: Any = degradations[number]
-        return module.draw(part) if drawn is not None and hasattr(module, "draw") else (module(part), {})
+        return (degradations[number](part), {}) if drawn is None else draw(degradations[number], part)
 
     if is_tensor and not is_readable(choice):
         result, records = _selected(cube, choice, [run(number, cube) for number in range(len(degradations))])
@@ -52,10 +48,11 @@ class RandomChoice(RandomDegradation):
     """Give each image one of these degradations, which must all return one shape.
 
     `draw` gives each image's `"choice"`, and what the modules drew under names such as `"0.sigma"`. For the images
-    that a module did not get, that is NaN, or false.
+    that a module did not get, that is NaN, false, or a choice of −1.
 
     Args:
-        degradations: Modules, or functions of a cube or a batch. `nn.Identity()` leaves an image as it is.
+        degradations: Modules, or functions of a cube or a batch. `nn.Identity()` leaves an image as it is. Each may get
+            any part of a batch, so none can have a mask or a σ for each of its images.
         weights: How likely each is; by default, equally.
         generator: For the choice alone.
 
@@ -97,11 +94,15 @@ class _Function(nn.Module):
 
 def _selected(cube: Tensor, choice: Tensor, runs: list[Outcome]) -> tuple[Tensor, list[Drawn]]:
     """On a GPU or in a graph, the choice cannot be read. So each degradation has had every image."""
-    results, choice = _alike([result for result, _ in runs]), uploaded(choice, cube.device)
-    result = results[0]
-    for number, other in enumerate(results[1:], 1):
-        result = torch.where(_along_images(choice == number, other), other, result)
-    return result, [record for _, record in runs]
+    choice = uploaded(choice, cube.device)
+
+    def select(results: Any) -> Tensor:
+        result: Tensor = results[0]
+        for number, other in enumerate(results[1:], 1):
+            result = torch.where(_along_images(choice == number, other), other, result)
+        return result
+
+    return _merged(select, [result for result, _ in runs], False), [record for _, record in runs]
 
 
 def _gathered(
@@ -112,12 +113,9 @@ def _gathered(
     runs = {
         n: run(n, cube if len(group) == len(choice) else _at(cube, group)) for n, group in enumerate(groups) if group
     }
-    parts, order = (
-        _alike([result for result, _ in runs.values()], is_batch),
-        np.argsort(np.argsort(choice, kind="stable")),
-    )
+    order = np.argsort(np.argsort(choice, kind="stable")).tolist()
     join: Any = torch.cat if isinstance(cube, Tensor) else np.concatenate
-    result = parts[0] if len(parts) == 1 else _at(join(parts), order.tolist())
+    result = _merged(lambda parts: _at(join(parts), order), [result for result, _ in runs.values()], is_batch)
     records = []
     for number, group in enumerate(groups if has_records else []):
         _, record = runs.get(number) or run(number, cube[:1] if is_batch else cube)
@@ -144,7 +142,13 @@ def _along_images(flags: Tensor, like: Tensor) -> Tensor:
     return flags.view(-1, *[1] * (like.ndim - 1))
 
 
-def _alike(results: list[Any], is_batch: bool = False) -> list[Any]:
-    if len(results) > 1 and len(shapes := {tuple(x.shape[is_batch:]) for x in results}) > 1:
-        raise ValueError(f"the degradations of a RandomChoice must return one shape, got {sorted(shapes)}")
-    return results
+def _merged(merge: Callable[[Any], Any], results: Sequence[Any], differ_in_count: bool) -> Any:
+    """Tuples, such as `(coarse, guide)`, are merged part by part."""
+    if len(results) == 1:
+        return results[0]
+    if all(isinstance(result, tuple) for result in results):
+        return tuple(_merged(merge, parts, differ_in_count) for parts in zip(*results, strict=True))
+    shapes = [tuple(getattr(x, "shape", ())[differ_in_count:]) for x in results]
+    if any(shape != shapes[0] for shape in shapes):
+        raise ValueError(f"the degradations of a RandomChoice must return one shape, got {shapes}")
+    return merge(results)

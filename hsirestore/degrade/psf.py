@@ -71,7 +71,9 @@ class PSF(Learnable, ABC):
 
     @staticmethod
     def per_band(psfs: Iterable["PSF"]) -> "PSF":
-        """One for each band of the cube, bad bands included.
+        """One for each band of the cube that it is given, bad ones included.
+
+        To be learned, each needs a parameter of its own.
 
         >>> PSF.per_band([PSF.gaussian(mtf) for mtf in (0.34, 0.32, 0.3, 0.22)]).kernel(4).shape
         torch.Size([4, 20, 20])
@@ -130,7 +132,9 @@ class _Gaussian(PSF):
         if not values.is_meta and not all(0 < side < self.limit for side in values.flatten().tolist()):
             unit = "" if name == "mtf" else " coarse pixels"
             raise ArgumentError("", name, f" must be between 0 and {self.limit}{unit}, got {values.tolist()}")
-        setattr(self, name, values if self._is_constant else width)
+        self._width = values
+        if not self._is_constant:
+            setattr(self, name, width)
         self._sigmas = self._sigma().tolist() if self._is_constant else None  # a graph cannot read them from a tensor
 
     def _factors(self, scale: int, phase: float) -> tuple[Tensor, ...]:
@@ -140,7 +144,7 @@ class _Gaussian(PSF):
 
     def _sigma(self) -> Tensor:
         """Down and across, in coarse pixels. A learned width that has left its limits still gets its gradient."""
-        width = widened(getattr(self, self.name)).expand(2)
+        width = widened(self._width if self._is_constant else getattr(self, self.name)).expand(2)
         if not self._is_constant:
             width = width + (width.clamp(_MARGIN, self.limit - _MARGIN) - width).detach()
         return sigma_of_mtf(width) if self.name == "mtf" else width / FWHM_IN_SIGMAS
@@ -177,10 +181,12 @@ class _Kernel(PSF):
             raise ValueError(f"kernel must be 2-D, and 1 to {MAX_KERNEL} pixels a side; got {tuple(values.shape)}")
         if not values.is_meta and values.sum() <= 1e-6 * values.abs().sum():
             raise ValueError("kernel must have a sum above 0")
-        self.weights = values if self._is_constant else cast(Tensor, kernel)
+        self._values = values
+        if not self._is_constant:
+            self.weights = cast(Tensor, kernel)
 
     def _factors(self, scale: int, phase: float) -> tuple[Tensor, ...]:
-        weights = widened(self.weights).flip(0, 1)  # a blur is a convolution
+        weights = widened(self._values if self._is_constant else self.weights).flip(0, 1)  # a blur is a convolution
         for _ in range(2):
             if (phase - (weights.shape[1] - 1) / 2) % 1:
                 weights = F.pad(weights, (0, 1)) + F.pad(weights, (1, 0))
@@ -188,7 +194,7 @@ class _Kernel(PSF):
         return (weights / weights.sum(),)
 
     def __repr__(self) -> str:
-        return f"PSF.from_kernel(<{'×'.join(map(str, self.weights.shape))}>)"
+        return f"PSF.from_kernel(<{'×'.join(map(str, self._values.shape))}>)"
 
 
 class _PerBand(PSF):

@@ -3,6 +3,7 @@
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from hsirestore.degrade._numbers import snapshot
 from hsirestore.degrade._response import Response, mixed
 from hsirestore.degrade._tensors import Cube, Mask, on_tensor, with_history
 
@@ -38,10 +39,10 @@ def spectral_response(
         >>> spectral_response(cube, centres=[500, 600], fwhm=40, wavelengths=cube.flatten()).flatten().round().tolist()
         [500.0, 600.0]
     """
-    response = Response(matrix, centres, fwhm, wavelengths)
     if not isinstance(cube, Tensor):
         from hsirestore.degrade._other_cubes import with_new_bands
 
-        return with_new_bands(response, cube, band_axis, mask)
+        return with_new_bands(Response(*map(snapshot, (matrix, centres, fwhm, wavelengths))), cube, band_axis, mask)
+    response = Response(matrix, centres, fwhm, wavelengths)
     result: Cube = on_tensor(lambda x: mixed(x, response.weights(x.shape[1])), cube, band_axis, mask)
     return result

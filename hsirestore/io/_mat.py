@@ -38,13 +38,13 @@ def chooser(path: Path) -> Iterator[Chooser]:
     except (scipy.io.matlab.MatReadError, IndexError, MemoryError, OSError, TypeError, ValueError, zlib.error) as error:
         raise ValueError(f"it is damaged or not a MAT file ({error})") from error
     if not is_hdf5:
-        yield _chooser(variables, path)
+        yield partial(to_scene, variables, path=path, matlab=True)
         return
 
     from hsirestore.io._hdf5 import contents_of
 
     with contents_of(path) as contents:
-        yield _chooser(dict(_as_in_matlab(contents.variables)), path)
+        yield partial(to_scene, dict(_as_in_matlab(contents.variables)), path=path, matlab=True)
 
 
 @contextmanager
@@ -58,13 +58,6 @@ def create(paths: list[Path], like: Scene) -> Iterator[Scene]:
     yield scene
     with paths[0].open("wb") as file:
         scipy.io.savemat(file, to_variables(scene, band_axis=2))
-
-
-def _chooser(variables: dict[str, Any], path: Path) -> Chooser:
-    # MATLAB drops a last axis of 1, so a stack of pan images is known by the stack beside it.
-    sizes = {x.shape[:3] for x in variables.values() if len(x.shape) == 4}
-    stacks = {name: np.asarray(x)[..., None] for name, x in variables.items() if x.shape in sizes}
-    return partial(to_scene, variables | stacks, path=path, matlab=True)
 
 
 def _read_classic(path: Path) -> Named:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -29,32 +30,33 @@ class SeveralImagesError(ArgumentError):
 
 
 class _OpenFile:
-    """For one variable. Each process opens it once, for itself, and it closes when nothing needs it."""
+    """It closes when nothing needs it. Each process opens it for itself, unless its arrays were read into memory."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._process = path, 0
+        self.path, self._process, self._is_in_memory = path, 0, False
 
     def scene(self, variable: str | None, band_axis: int | None) -> Scene:
         with prefixing_errors(f"cannot read {self.path}: "):
-            if self._process != os.getpid():
+            if self._process != os.getpid() and not self._is_in_memory:
                 self._closing = ExitStack()
                 self._choose: Chooser = self._closing.enter_context(reader_of(self.path).chooser(self.path))
-                self._process = os.getpid()
-                self._latest: Scene | None = None
+                self._process, self._seen = os.getpid(), dict[object, Scene]()
+            name, number = split_number(variable)
             # All the images of a stack are described alike, so a plain one needs no second look.
-            number = split_number(variable)[1]
-            if (
-                self._latest
-                and number is not None
-                and type(data := self._latest.data) is Turned
-                and isinstance(data.stored, _OneImage)
-            ):
-                return replace(self._latest, data=Turned(_OneImage(data.stored.images, number), data.axes))
-            self._latest = self._choose(variable, band_axis)
-            return self._latest
+            if number is not None and (seen := self._seen.get((name, band_axis))):
+                data: Any = seen.data
+                return replace(seen, data=Turned(_OneImage(data.stored.images, number), data.axes))
+            scene = self._choose(variable, band_axis)
+        self._is_in_memory = self._is_in_memory or type(scene.data) is np.ndarray
+        if type(scene.data) is Turned and isinstance(scene.data.stored, _OneImage):
+            self._seen[name, band_axis] = scene
+        return scene
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _OpenFile, (self.path,)
+
+
+_open_files = WeakValueDictionary[object, _OpenFile]()  # so that the stacks of one file share one reading of it
 
 
 class StackImage(NamedTuple):
@@ -68,7 +70,8 @@ class StackImage(NamedTuple):
 
 def images_in(path: Path, variable: str | None, band_axis: int | None) -> list[StackImage]:
     """Those of a stack in a file that `has_variables`, or else its one cube."""
-    whole = StackImage(_OpenFile(path), variable, band_axis)
+    version = path.resolve(), path.stat().st_mtime_ns, path.stat().st_size
+    whole = StackImage(_open_files.setdefault(version, _OpenFile(path)), variable, band_axis)
     try:
         whole.scene()
     except SeveralImagesError as error:

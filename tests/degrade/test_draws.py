@@ -98,6 +98,13 @@ def test_each_image_of_a_lazy_batch_has_its_own_draw_and_record():
     np.testing.assert_allclose(found.compute(), expected, atol=1e-6)
 
 
+def test_draw_goes_through_forward_and_its_hooks():
+    module = degrade.GaussianNoise(1)
+    module.register_forward_hook(lambda _, __, result: result.clamp(0, 1))
+    noisy, drawn = module.draw(grey(2, 9, 9))
+    assert (noisy.max(), drawn["sigma"].tolist()) == (1, [[1, 1]])
+
+
 def test_lost_pixels_and_bands():
     cube = torch.rand(6, 10, 60, 60)
     for per in ("image", "band"):
@@ -149,6 +156,16 @@ class TestRandomChoice:
             assert (result == 0).all(2).equal(drawn["1.dead_columns"])
             torch.manual_seed(seed)
             assert module(cube).equal(result)
+
+    def test_pipelines_and_tuples(self):
+        blind = nn.Sequential(degrade.RandomDownsample(2), degrade.GaussianNoise((0.1, 0.2), per="image"))
+        small, drawn = degrade.draw(nn.Sequential(RandomChoice([blind, degrade.Downsample(2)])), grey(12, 2, 8, 8))
+        assert list(drawn) == ["0.choice", "0.0.0.mtf", "0.0.1.sigma"]
+        assert (small.std((1, 2, 3)) < 0.01).equal(drawn["0.0.1.sigma"].isnan())
+        cube = torch.rand(12, 2, 3, 3)
+        (first, second), drawn = RandomChoice([lambda x: (x, x[:, :1]), lambda x: (-x, -x[:, :1])]).draw(cube)
+        assert first.equal(cube * (1 - 2 * drawn["choice"]).view(-1, 1, 1, 1))
+        assert second.equal(first[:, :1])
 
     def test_one_image_of_any_kind_and_learned_parts(self):
         matrix, scene = nn.Parameter(torch.eye(17)), mapped_scene()

@@ -71,6 +71,16 @@ def test_fixed_options_are_in_no_state_dict_and_lose_no_digits_to_a_cast():
     assert build().half()(cube).equal(build()(cube))
 
 
+def test_learned_centres_are_checked_too():
+    for centres in (torch.tensor([0.55]), nn.Parameter(torch.tensor([0.55]))):  # in micrometres
+        with pytest.raises(ValueError, match="run from 400 to 700"):
+            SpectralResponse(centres=centres, fwhm=0.05, wavelengths=WAVELENGTHS)
+        with pytest.raises(ValueError, match="run from 400 to 700"):
+            degrade.spectral_response(torch.rand(6, 2, 2), centres=centres, fwhm=0.05, wavelengths=WAVELENGTHS)
+    with pytest.raises(TypeError, match="must be one tensor"):
+        PSF.gaussian((nn.Parameter(torch.tensor(0.3)),) * 2)
+
+
 def test_an_option_is_an_attribute():
     module = degrade.GaussianNoise(0.1, per="image")
     module.sigma = 0
@@ -87,7 +97,8 @@ def test_what_0_2_0_stored_still_loads():
     network = nn.Module()
     network.matrix, network.kernel = nn.Parameter(torch.ones(2, 6)), nn.Parameter(torch.ones(4, 4))
     network.mix, network.blur = SpectralResponse(network.matrix), Downsample(2, psf=PSF.from_kernel(network.kernel))
-    network.load_state_dict({"matrix": torch.eye(6)[:2], "kernel": KERNEL})
+    with pytest.warns(UserWarning, match=r"the weights lack (mix\.matrix|blur\.psf\.weights)"):  # as from safetensors
+        network.load_state_dict({"matrix": torch.eye(6)[:2], "kernel": KERNEL})
     assert network.mix.matrix.equal(torch.eye(6)[:2])
     assert network.blur.psf.weights.equal(KERNEL)
     state = network.state_dict()

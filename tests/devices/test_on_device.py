@@ -174,6 +174,7 @@ CALLS = {
     "per_band": lambda x: upscale(
         x[:4, :12, :12], 2, psf=degrade.PSF.per_band(map(degrade.PSF.gaussian, (0.2, 0.3) * 2))
     ),
+    "draw": lambda x: degrade.draw(torch.nn.Sequential(degrade.DropBands(3, generator=seeded())), x)[1]["0.bands"],
     "RandomChoice": lambda x: degrade.RandomChoice([abs, torch.neg], generator=seeded())(x[:, None]),
     "StoredPairs": lambda x: datasets.StoredPairs(x[:, ::2, ::2], x, 8, data_range="band", seed=0)[0][0].numpy(),
     "Patches": lambda x: datasets.Patches(x, 8, degrade.NoiseCase(4), seed=0)[0][0].numpy(),
