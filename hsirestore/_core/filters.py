@@ -13,6 +13,7 @@ from hsirestore._core.resample import Taps, filtered
 from hsirestore._core.tracing import is_traced
 
 _CACHED = 2**21  # values that a CPU filters at once, so that the steps between reuse their memory
+_POOLED = 2**19
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,14 @@ class Separable:
             weight = weight.expand(*weight.shape[:-2], *index.shape)[..., owned, :]
             sides.append((index[owned] - reads[-1].start, weight[images] if weight.ndim == 4 else weight))
         return Region(*reads), Separable(*sides)
+
+
+class Binning(Separable):
+    """One whose taps are the mean of each whole square. Pooling is quicker, but for a large cube on a CPU."""
+
+    def apply(self, x: Tensor) -> Tensor:
+        is_large = x.is_cpu and x.numel() > _POOLED
+        return super().apply(x) if is_large else F.avg_pool2d(x, self.rows[0].shape[1])
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hsirestore._core.caching import cached
 from hsirestore._core.devices import CPU, uploaded
-from hsirestore._core.filters import Correlation, Filter, Separable
+from hsirestore._core.filters import Binning, Correlation, Filter, Separable
 from hsirestore._core.resample import mirrored
 
 
@@ -24,6 +24,7 @@ class Stencil:
     scale: int
     centre: float
     factors: tuple[Tensor, ...]
+    is_box: bool = False
 
     @property
     def size(self) -> tuple[int, int]:
@@ -36,7 +37,9 @@ class Stencil:
         columns, column_taps = _pixels(self.scale, self.centre, width, old[1], new[1])
         if len(self.factors) == 1:
             return Correlation(rows, columns, self.factors[0], self.scale)
-        return Separable((row_taps, self.factors[0].unsqueeze(-2)), (column_taps, self.factors[1].unsqueeze(-2)))
+        is_whole = old == (self.scale * new[0], self.scale * new[1]) and 2 * self.centre == self.scale - 1
+        kind = Binning if self.is_box and is_whole else Separable
+        return kind((row_taps, self.factors[0].unsqueeze(-2)), (column_taps, self.factors[1].unsqueeze(-2)))
 
 
 def outer(factors: tuple[Tensor, ...]) -> Tensor:

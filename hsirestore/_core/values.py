@@ -23,7 +23,7 @@ def check_scale(x: Tensor, white: float | None) -> None:
     if white is None or x.is_meta or not x.numel() or torch.compiler.is_compiling() or is_transformed():
         return
     x = x.detach()
-    largest = max(x.amax().item(), -x.amin().item()) if x.is_cpu else math.nan
+    largest = max(abs(end.item()) for end in x.aminmax()) if x.is_cpu else math.nan
     if math.isnan(largest):
         largest = x.abs().nan_to_num_(0, torch.inf).amax().item()
     if largest > _HEADROOM * white:

@@ -91,7 +91,7 @@ class PSF(Learnable, ABC):
     def stencil(self, scale: int, centre: float) -> Stencil:
         """The weights of the sample at the fine pixel `scale · i + centre`."""
         factors = _kept_factors(self, scale, centre % 1) if self._is_constant else self._factors(scale, centre % 1)
-        return Stencil(scale, centre, factors)
+        return Stencil(scale, centre, factors, isinstance(self, _Box))
 
     @abstractmethod
     def _factors(self, scale: int, phase: float) -> tuple[Tensor, ...]:

@@ -50,7 +50,9 @@ def test_samples_lie_at_the_coarse_pixels_centres(psf, scale):
 @pytest.mark.parametrize("scale", [2, 3, 4])
 def test_the_box_is_binning_and_the_default_is_matlabs(scale):
     x = cube(24, 12)
-    torch.testing.assert_close(downsample(x, scale, psf=PSF.box()), torch.nn.functional.avg_pool2d(x, scale))
+    means = x.view(2, 24 // scale, scale, -1, scale).mean((2, 4))
+    torch.testing.assert_close(downsample(x, scale, psf=PSF.box()), means)
+    torch.testing.assert_close(downsample(x[:, :-1], scale, psf=PSF.box())[:, :-1], means[:, :-1])
     x = cube()
     torch.testing.assert_close(downsample(x, scale), degrade.bicubic_downsample(x, scale))
 
