@@ -150,13 +150,8 @@ def _draws(
         for (name, degradation), seed in product(degradations.items(), seeds):
             with seeded(seed_for_scene(seed, scene)), torch.no_grad():
                 degraded = degradation(cubes[0].clone())
-            yield (
-                scene,
-                cubes[-1],
-                name,
-                seed,
-                (*(degraded if isinstance(degraded, tuple) else [degraded]), *cubes[1:-1]),
-            )
+            inputs = degraded if isinstance(degraded, tuple) else (degraded,)
+            yield scene, cubes[-1], name, seed, (*inputs, *cubes[1:-1])
 
 
 def _arguments(method: object, inputs: Sequence[Any]) -> list[Any]:

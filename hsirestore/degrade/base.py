@@ -36,14 +36,13 @@ class Degradation(Learnable):
 
     def __repr__(self) -> str:
         """On one line, since `compare` names its rows by it."""
-        defaults = {name: repr(each.default) for name, each in inspect.signature(self.__init__).parameters.items()}  # type: ignore[misc]
-        values = {name: getattr(self, name) for name in self._names}
-        shown = {
-            name: " ".join(repr([*x] if isinstance(x, nn.ModuleList) else x).split()) for name, x in values.items()
-        }
-        return (
-            f"{type(self).__name__}({', '.join(f'{name}={x}' for name, x in shown.items() if x != defaults.get(name))})"
-        )
+        defaults, shown = inspect.signature(type(self)).parameters, []
+        for name in self._names:
+            value = getattr(self, name)
+            text = " ".join(repr([*value] if isinstance(value, nn.ModuleList) else value).split())
+            if name not in defaults or text != repr(defaults[name].default):
+                shown.append(f"{name}={text}")
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._names}
