@@ -1,14 +1,23 @@
 """A caller's tensors as `(N, bands, H, W)` batches, for the scores and the losses."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hsirestore._core.devices import has_float64
-from hsirestore._core.layout import axes_around, check_shape, mask_with_four_axes, without_channel_axis
+from hsirestore._core.layout import (
+    Array,
+    Sliceable,
+    axes_around,
+    check_shape,
+    mask_with_four_axes,
+    without_channel_axis,
+)
 from hsirestore._core.ordering import bands_first, has_bands_last
+
+Mask: TypeAlias = Tensor | Array | Sliceable | None
 
 
 class Cubes(NamedTuple):

@@ -13,7 +13,7 @@ from hsirestore._core.resample import Taps, filtered
 from hsirestore._core.tracing import is_traced
 
 _CACHED = 2**21  # values that a CPU filters at once, so that the steps between reuse their memory
-_POOLED = 2**19
+_POOLED = 2**19  # values, up to which a CPU pools faster than it filters
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Separable:
 
 
 class Binning(Separable):
-    """One whose taps are the mean of each whole square. Pooling is quicker, but for a large cube on a CPU."""
+    """One whose taps are the mean of each whole square. Pooling is quicker, except for a large cube on a CPU."""
 
     def apply(self, x: Tensor) -> Tensor:
         is_large = x.is_cpu and x.numel() > _POOLED

@@ -8,7 +8,13 @@ from contextvars import ContextVar
 import numpy as np
 import torch
 
+from hsirestore._core.devices import CPU
+
 _repeatable = ContextVar("repeatable", default=False)
+
+
+def next_seed(generator: torch.Generator | None = None) -> int:
+    return int(torch.randint(2**62, (), generator=generator, device=CPU if generator is None else generator.device))
 
 
 def seed_from(*numbers: int) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from hsirestore._core.batches import Mask
 from hsirestore._core.checks import check_integer, check_number, check_positive
 from hsirestore._core.layout import Array, check_band_count, check_one_image
 from hsirestore.classical._lrmr import LRMR
@@ -15,7 +16,6 @@ from hsirestore.classical._nailrma import NAILRMA
 from hsirestore.classical._patches import Patching
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.masks import Mask
 from hsirestore.cubes.scene import Scene, blank
 from hsirestore.cubes.source import Cube, CubeLike, Source
 from hsirestore.cubes.white import white_of

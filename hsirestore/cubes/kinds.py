@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from hsirestore._core.batches import check_real
+from hsirestore._core.batches import Mask, check_real
 from hsirestore._core.layout import Sliceable, axes_around, check_array, check_shape
 from hsirestore.cubes.lazy import is_instance
-from hsirestore.cubes.masks import Mask, with_mask
+from hsirestore.cubes.masks import with_mask
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.scene_source import SceneSource
 from hsirestore.cubes.source import CubeLike, Source

@@ -1,17 +1,16 @@
 """A caller's mask, checked and joined to its source."""
 
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hsirestore._core.layout import Array, Sliceable, mask_with_four_axes
+from hsirestore._core.batches import Mask
+from hsirestore._core.layout import mask_with_four_axes
 from hsirestore.cubes.lazy import in_memory, is_instance, is_lazy
 from hsirestore.cubes.source import Source, from_numpy
-
-Mask: TypeAlias = Tensor | Array | Sliceable | None
 
 
 def with_mask(source: Source, mask: Mask) -> Source:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from hsirestore._core.batches import Mask
 from hsirestore._core.layout import Array
 from hsirestore._core.regions import ALL
 from hsirestore.cubes.georeferencing import check_same_grid
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.masks import Mask
 from hsirestore.cubes.source import CubeLike, Source
 from hsirestore.cubes.units import conversion, is_plainly_needed, physical_units, typical_size
 

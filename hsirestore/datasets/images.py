@@ -101,6 +101,14 @@ class Image:
             gaps[region] = ~self.read(region).isfinite().all(0).numpy()
         return gaps
 
+    def root_mean_square(self) -> float:
+        """Of the scaled values that are not no-data."""
+        total, count = 0.0, 0
+        for x in map(self.read, self._windows()):
+            squares = self.scale(x.clone()).square_()
+            total, count = total + squares.nansum().item(), count + int((~squares.isnan()).sum())
+        return math.sqrt(total / count) if count else math.nan
+
     def low_and_span(self) -> tuple[Tensor | None, Tensor | float]:
         if not isinstance(self.scaling, str):
             return None, self.scaling or 1.0

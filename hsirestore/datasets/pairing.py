@@ -38,8 +38,10 @@ def _one_band_images(entry: Entry, count: int, has_names: bool) -> list[Entry]:
     if entry.place.is_dir():
         files = scenes_in(entry.place) if has_names else {}
         return entries_of(files, None, None) if count == len(files) or (files and count > 1) else []
+    if entry.variable is None:
+        return []
     with suppress(ValueError), io.open(entry.place, variable=entry.variable, band_axis=0) as scene:
-        if entry.variable is not None and len(scene.data) == count:
+        if len(scene.data) == count:
             return [Entry(str(number), image, None, 0) for number, image in enumerate(scene.values())]
     return []
 

@@ -70,7 +70,7 @@ class Patches(Dataset[tuple[Tensor, ...]]):
                 f"scene {fewest.name} has {fewest.bands} good bands and scene {most.name} has {most.bands}, so their "
                 f"patches cannot be batched; pass bands={fewest.bands} or fewer, for a random run of adjacent bands"
             )
-        self._squares, self._scenes = Squares([[image] for image in images], self.size, augment, bands), len(images)
+        self._squares = Squares([[image] for image in images], self.size, augment, bands)
         tiles = sum((image.height // self.size) * (image.width // self.size) for image in images)
         self._length = tiles if length is None else check_integer("length", length)
 
@@ -79,7 +79,7 @@ class Patches(Dataset[tuple[Tensor, ...]]):
 
     def __getitem__(self, index: int) -> tuple[Tensor, ...]:
         with seeded_for_item(self.seed, range(self._length)[index]):
-            (clean,), is_free = self._squares.draw(0, self._scenes)
+            (clean,), is_free = self._squares.draw(0, len(self._squares.groups))
             if not is_free:
                 raise ValueError(
                     f"no {self.size}×{self.size} square of the scenes is free of no-data; "
@@ -89,4 +89,4 @@ class Patches(Dataset[tuple[Tensor, ...]]):
         return (*degraded, clean) if isinstance(degraded, tuple) else (degraded, clean)
 
     def __repr__(self) -> str:
-        return f"Patches({len(self)} of {self.size}×{self.size} pixels from {self._scenes} scenes)"
+        return f"Patches({len(self)} of {self.size}×{self.size} pixels from {len(self._squares.groups)} scenes)"

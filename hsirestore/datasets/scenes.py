@@ -20,7 +20,7 @@ Scenes: TypeAlias = PathLike | CubeLike | Iterable[PathLike | CubeLike] | Mappin
 
 
 class Entry(NamedTuple):
-    """One image. A file is opened anew for each use, so that no process shares a handle with another."""
+    """One image. No two processes share a handle: a file is opened for each use, and a stack in each process."""
 
     name: str
     place: Path | StackImage | CubeLike | Source

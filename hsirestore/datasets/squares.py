@@ -7,15 +7,13 @@ from contextlib import AbstractContextManager
 from itertools import accumulate
 
 import numpy as np
-import torch
 from scipy.ndimage import maximum_filter
 from torch import Tensor
 
-from hsirestore._core.devices import CPU
 from hsirestore._core.layout import Array
 from hsirestore._core.ordering import transposed_images
 from hsirestore._core.regions import ALL, Region
-from hsirestore._core.seeding import seeded
+from hsirestore._core.seeding import next_seed, seeded
 from hsirestore.datasets.images import Image
 
 _TRIES = 20  # at random, after which a scene is searched once for every square that is free of no-data
@@ -25,7 +23,7 @@ _FLIPS = [(), (1,), (2,), (1, 2)]
 
 def seeded_for_item(seed: int | None, index: int) -> AbstractContextManager[None]:
     """With the index, ranks that share torch's seed still differ."""
-    start = _random_number() if seed is None else seed * _FAR_APART
+    start = next_seed() if seed is None else seed * _FAR_APART
     return seeded((start + index) % 2**32, repeatable=seed is not None)
 
 
@@ -51,7 +49,7 @@ class Squares:
     def draw(self, first: int, stop: int) -> tuple[list[Tensor], bool]:
         """From any place in this run of groups, and whether it is free of no-data, as it is if any place is."""
         for _ in range(_TRIES):
-            rest, place = divmod(_random_number(), self._starts[stop] - self._starts[first])
+            rest, place = divmod(next_seed(), self._starts[stop] - self._starts[first])
             number = bisect_right(self._starts, self._starts[first] + place) - 1
             squares, is_free = self._at(number, self._starts[first] + place - self._starts[number], rest)
             if is_free:
@@ -59,7 +57,7 @@ class Squares:
         ends = [*accumulate(len(self._free_places(number)) for number in range(first, stop))]
         if not ends[-1]:
             return squares, False
-        rest, place = divmod(_random_number(), ends[-1])
+        rest, place = divmod(next_seed(), ends[-1])
         among = bisect_right(ends, place)
         return self._at(first + among, int(self._free[first + among][place - ends[among]]), rest)
 
@@ -91,7 +89,3 @@ class Squares:
             )
             self._free[number] = np.flatnonzero(~maximum_filter(gaps, side, origin=-(side // 2))[:rows, :columns])
         return self._free[number]
-
-
-def _random_number() -> int:
-    return int(torch.randint(2**62, (), device=CPU))

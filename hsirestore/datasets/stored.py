@@ -69,10 +69,8 @@ class StoredPairs(Dataset[tuple[Tensor, ...]]):
         share_bad_bands(image for column in columns for image in column)
         if is_shared:
             _check_same_units(columns[0][0], columns[-1][0])
-        self.names, self.seed = (
-            [image.name for image in columns[-1]],
-            None if seed is None else check_integer("seed", seed, 0),
-        )
+        self.names = [image.name for image in columns[-1]]
+        self.seed = None if seed is None else check_integer("seed", seed, 0)
         self._length = len(self.names) if length is None else check_integer("length", length)
         self._squares = None if size is None else Squares(self.images, check_integer("size", size), augment)
         if size is not None:
@@ -106,7 +104,7 @@ def _checked(group: Sequence[Image]) -> Sequence[Image]:
 
 
 def _check_same_units(first: Image, target: Image) -> None:
-    sizes = [image.whole().square().nanmean().sqrt().item() for image in (first, target)]
+    sizes = [image.root_mean_square() for image in (first, target)]
     if 0 < _OTHER_UNITS * min(sizes) < max(sizes):
         raise ValueError(
             f"once scaled, {first.label} has values of about {sizes[0]:.2g}, but its target about {sizes[1]:.2g}; "

@@ -32,7 +32,7 @@ def is_fixed(values: Tensor) -> bool:
 
 
 def snapshot(value: Any) -> Any:
-    """A tensor's values as they are now, so that they `is_fixed`. It is for the one check when a module is made."""
+    """A tensor's values as they are now, so that they `is_fixed`."""
     return value.detach().cpu() if isinstance(value, Tensor) and not value.is_meta else value
 
 

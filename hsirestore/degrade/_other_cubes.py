@@ -9,20 +9,21 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from hsirestore._core.batches import Mask
 from hsirestore._core.filters import Filter, around_no_data
 from hsirestore._core.layout import Shape, Zoom
 from hsirestore._core.method import WINDOW_VALUES, Method, Window
 from hsirestore._core.regions import Region, regions, spans
-from hsirestore._core.seeding import seed_from
+from hsirestore._core.seeding import next_seed, seed_from
 from hsirestore._core.values import check_scale
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.scene import Scene, blank
 from hsirestore.cubes.source import Source
 from hsirestore.cubes.units import physical_units
 from hsirestore.cubes.white import white_of
-from hsirestore.degrade._random import Drawn, RandomSource, next_seed
+from hsirestore.degrade._random import Drawn, RandomSource
 from hsirestore.degrade._response import Response, mixed
-from hsirestore.degrade._tensors import Cube, DataRange, Mask, Noise
+from hsirestore.degrade._tensors import Cube, DataRange, Noise
 from hsirestore.runner import Output, run
 from hsirestore.runner.steps import without_bad_bands
 

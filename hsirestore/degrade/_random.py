@@ -9,8 +9,9 @@ import torch
 from torch import Generator, Tensor
 
 from hsirestore._core.checks import check_integer
-from hsirestore._core.devices import CPU, uploaded, wide_device
+from hsirestore._core.devices import uploaded, wide_device
 from hsirestore._core.regions import ALL
+from hsirestore._core.seeding import next_seed
 
 Bands: TypeAlias = int | Sequence[int] | None
 Drawn: TypeAlias = dict[str, Tensor]
@@ -38,10 +39,6 @@ def checked_generator(generator: Generator | Recording | None) -> tuple[Generato
     if own is not None and not isinstance(own, Generator):
         raise TypeError(f"generator must be a torch.Generator, got {type(own).__name__}")
     return own, drawn
-
-
-def next_seed(generator: Generator | None) -> int:
-    return int(torch.randint(2**62, (), generator=generator, device=CPU if generator is None else generator.device))
 
 
 class RandomSource:

@@ -24,14 +24,14 @@ class Response:
     ) -> None:
         if (centres is None, fwhm is None) != (matrix is not None,) * 2:
             raise ValueError("spectral_response takes either a matrix, or centres and fwhm")
-        self.matrix, self.wavelengths = None if matrix is None else real_numbers("matrix", matrix), wavelengths
+        self.matrix = None if matrix is None else real_numbers("matrix", matrix)
         if matrix is None:
             self.centres, self.fwhm = torch.atleast_1d(real_numbers("centres", centres)), real_numbers("fwhm", fwhm)
             is_list = self.centres.ndim == 1 and len(self.centres) and self.fwhm.shape in ((), self.centres.shape)
             if not is_list or (is_fixed(self.fwhm) and self.fwhm.min() <= 0):
                 raise ValueError(f"centres must be a list, and fwhm above 0, for all or each; got {centres} and {fwhm}")
-            if wavelengths is not None and is_fixed(self.centres):  # so that a module refuses them at once
-                self.weights(real_numbers("wavelengths", wavelengths).numel())
+            # Now, so that a module refuses centres that its wavelengths lack when it is made.
+            self._weights = None if wavelengths is None else self._over(wavelengths)
 
     def weights(self, bands: int, stated: ArrayLike | None = None) -> Tensor:
         """`(new bands, bands)`, for a cube that may have `stated` its wavelengths."""
@@ -39,30 +39,38 @@ class Response:
             if self.matrix.ndim != 2 or self.matrix.shape[1] != bands or not len(self.matrix):
                 raise ValueError(f"matrix must have shape (new bands, {bands}), got {tuple(self.matrix.shape)}")
             return self.matrix
-        if self.wavelengths is None and stated is None:
+        weights = self._over(stated) if self._weights is None else self._weights
+        if weights.shape[1] != bands:
+            raise ValueError(f"wavelengths must have one value for each of {bands} bands, got ({weights.shape[1]},)")
+        return weights
+
+    def _over(self, wavelengths: Tensor | ArrayLike | None) -> Tensor:
+        if wavelengths is None:
             raise ValueError("cube states no wavelengths, so pass wavelengths, or a matrix")
-        own = real_numbers("wavelengths", stated if self.wavelengths is None else self.wavelengths)
-        if own.shape != (bands,):
-            raise ValueError(f"wavelengths must have one value for each of {bands} bands, got {tuple(own.shape)}")
+        own = real_numbers("wavelengths", wavelengths)
+        if own.ndim != 1 or not len(own):
+            raise ValueError(f"wavelengths must have one value for each of the bands, got {tuple(own.shape)}")
         if all(map(is_fixed, (own, self.centres, self.fwhm))):
             return _fixed_gaussians(*(tuple(x.reshape(-1).tolist()) for x in (own, self.centres, self.fwhm)))[0]
         return _gaussians(own, self.centres, self.fwhm)
+
+
+def band_product(matrix: Tensor, x: Tensor) -> Tensor:
+    """`(new bands, bands)` times each spectrum of `(N, bands, H, W)`, with all its digits."""
+    with without_autocast(x):
+        return matrix.expand(len(x), -1, -1).bmm(x.flatten(2)).view(len(x), -1, *x.shape[2:])
 
 
 def mixed(x: Tensor, weights: Tensor) -> Tensor:
     """A new band is scaled up for the weight that NaN takes from it, and is NaN if that is half or more."""
     weights = uploaded(weights, x.device, x.dtype)
 
-    def product(matrix: Tensor, cube: Tensor) -> Tensor:
-        with without_autocast(x):
-            return matrix.expand(len(x), -1, -1).bmm(cube.flatten(2)).view(len(x), -1, *x.shape[2:])
-
-    if is_readable(x) and not is_traced() and not (total := product(weights, x)).sum().isnan():
+    if is_readable(x) and not is_traced() and not (total := band_product(weights, x)).sum().isnan():
         return total
     gaps, sizes = x.isnan(), weights.abs()
-    lost = product(sizes / sizes.sum(1, keepdim=True).clamp(min=1e-30), gaps.to(x.dtype))
+    lost = band_product(sizes / sizes.sum(1, keepdim=True).clamp(min=1e-30), gaps.to(x.dtype))
     is_known = torch.where((weights >= 0).all(1)[:, None, None], lost < 0.5, lost == 0)
-    return (product(weights, x.masked_fill(gaps, 0)) / (1 - lost).clamp(min=0.5)).where(is_known, torch.nan)
+    return (band_product(weights, x.masked_fill(gaps, 0)) / (1 - lost).clamp(min=0.5)).where(is_known, torch.nan)
 
 
 def _gaussians(wavelengths: Tensor, centres: Tensor, fwhm: Tensor) -> Tensor:

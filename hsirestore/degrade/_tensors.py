@@ -7,14 +7,13 @@ from typing import Any, TypeAlias, TypeVar, cast
 import torch
 from torch import Generator, Tensor
 
-from hsirestore._core.batches import as_batch, as_valid, check_real, exact_dtype
+from hsirestore._core.batches import Mask, as_batch, as_valid, check_real, exact_dtype
 from hsirestore._core.checks import check_positive
 from hsirestore._core.layout import Array, SceneLike, Sliceable, axes_around, check_shape
 from hsirestore._core.values import check_scale, white_for
 from hsirestore.degrade._random import RandomSource, checked_generator
 
 Cube = TypeVar("Cube", bound=Tensor | Array | SceneLike | Sliceable)  # it comes back as the same kind
-Mask: TypeAlias = Tensor | Array | Sliceable | None
 Noise: TypeAlias = Callable[[Tensor, RandomSource], Tensor]  # from (N, bands, H, W) to a new tensor, with NaN kept
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -11,9 +11,9 @@ from torch import Generator, Tensor, nn
 from torch.utils.data import get_worker_info
 
 from hsirestore._core.layout import NotACubeError
-from hsirestore._core.seeding import is_repeatable, seed_from
+from hsirestore._core.seeding import is_repeatable, next_seed, seed_from
 from hsirestore.degrade._numbers import Learnable, snapshot
-from hsirestore.degrade._random import Drawn, Recording, next_seed
+from hsirestore.degrade._random import Drawn, Recording
 from hsirestore.degrade._tensors import Cube
 
 

@@ -14,10 +14,10 @@ from collections.abc import Sequence
 from numpy.typing import ArrayLike
 from torch import Generator, Tensor
 
+from hsirestore._core.batches import Mask
 from hsirestore.degrade import dropping, noise, presets, resizing, sensors, spectral
 from hsirestore.degrade._levels import Level, Per
 from hsirestore.degrade._random import Bands
-from hsirestore.degrade._tensors import Mask
 from hsirestore.degrade.base import Degradation, RandomDegradation
 from hsirestore.degrade.psf import PSF
 

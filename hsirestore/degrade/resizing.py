@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from torch import Generator, Tensor
 
+from hsirestore._core.batches import Mask
 from hsirestore._core.checks import check_integer, check_number
 from hsirestore._core.filters import Filter, Separable, around_no_data
 from hsirestore._core.layout import Zoom
@@ -14,7 +15,7 @@ from hsirestore._core.stencil import Stencil
 from hsirestore._core.tracing import is_traced
 from hsirestore.degrade._levels import bounds_of
 from hsirestore.degrade._random import RandomSource, checked_generator
-from hsirestore.degrade._tensors import Cube, Mask, on_tensor, with_history
+from hsirestore.degrade._tensors import Cube, on_tensor, with_history
 from hsirestore.degrade.psf import PSF, check_psf, gaussian_line, sigma_of_mtf
 
 Resampling: TypeAlias = tuple[Filter, Zoom]

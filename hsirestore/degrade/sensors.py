@@ -11,11 +11,12 @@ from torch import Generator, Tensor
 
 from hsirestore._core.caching import cached
 from hsirestore._core.checks import check_integer, check_number
-from hsirestore._core.devices import uploaded, without_autocast
+from hsirestore._core.devices import uploaded
 from hsirestore._core.sliding import gaussian_taps, sliding_mean
 from hsirestore.degrade._defects import add_dead_columns, added
 from hsirestore.degrade._levels import Level, Per, checked_sigma
 from hsirestore.degrade._random import RandomSource
+from hsirestore.degrade._response import band_product
 from hsirestore.degrade._tensors import Cube, add_noise, with_history
 
 _WIDEST_BLUR = 32  # pixels
@@ -203,10 +204,7 @@ def _along_bands(draws: Tensor, blur: float) -> Tensor:
     if not blur:
         return draws
     (kernel,) = _band_kernel(draws.shape[1], blur)
-    with without_autocast(draws):
-        return (
-            uploaded(kernel, draws.device, draws.dtype).expand(len(draws), -1, -1).bmm(draws.flatten(2)).view_as(draws)
-        )
+    return band_product(uploaded(kernel, draws.device, draws.dtype), draws)
 
 
 @cached

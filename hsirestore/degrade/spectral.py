@@ -3,9 +3,10 @@
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from hsirestore._core.batches import Mask
 from hsirestore.degrade._numbers import snapshot
 from hsirestore.degrade._response import Response, mixed
-from hsirestore.degrade._tensors import Cube, Mask, on_tensor, with_history
+from hsirestore.degrade._tensors import Cube, on_tensor, with_history
 
 
 @with_history

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hsirestore._core.batches import as_batch, as_valid
+from hsirestore._core.batches import Mask, as_batch, as_valid
 from hsirestore._core.devices import in_float64
 from hsirestore._core.filters import Separable, around_no_data
 from hsirestore._core.resample import Taps, taps
-from hsirestore.metrics._types import Mask
 
 # The weights of the six samples on each side of a point halfway between two, in the 23-tap polynomial interpolator.
 _HALFWAY = (0.610668182370, -0.145397186478, 0.043619155884, -0.010385513306, 0.001615524292, -0.000120162964)

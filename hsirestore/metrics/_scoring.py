@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hsirestore._core.batches import Cubes, as_cubes
+from hsirestore._core.batches import Cubes, Mask, as_cubes
 from hsirestore._core.checks import check_choice
 from hsirestore._core.devices import CPU, is_readable, moved, widened
 from hsirestore.metrics._detached import detached
 from hsirestore.metrics._range import DataRange, extremes, stated_range
 from hsirestore.metrics._score import Measured, Note, Score, Tally
 from hsirestore.metrics._tallying import tally, tally_each
-from hsirestore.metrics._types import CubeLike, Mask, Range, Result
+from hsirestore.metrics._types import CubeLike, Range, Result
 from hsirestore.metrics.record import ScoreWarning
 
 

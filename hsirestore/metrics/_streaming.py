@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hsirestore._core.batches import Cubes
+from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.checks import ArgumentError
 from hsirestore._core.layout import Shape, without_channel_axis
 from hsirestore._core.method import Pass, Window
@@ -25,7 +25,7 @@ from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Score, Tally
 from hsirestore.metrics._scoring import range_for, report
 from hsirestore.metrics._tallying import merged, side_by_side, tally_each
-from hsirestore.metrics._types import Mask, Range
+from hsirestore.metrics._types import Range
 from hsirestore.runner import gather
 
 _READ = 2**23  # values at once

@@ -8,7 +8,6 @@ from torch import Tensor
 from hsirestore._core.layout import Array, SceneLike, Sliceable
 
 CubeLike: TypeAlias = Tensor | Array | SceneLike | Sliceable
-Mask: TypeAlias = Tensor | Array | Sliceable | None
 Range: TypeAlias = float | tuple[float, float] | Tensor | Literal["band_max"] | None
 Result: TypeAlias = Tensor | float | Array
 ByImage: TypeAlias = Literal["mean", "image"]

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from hsirestore._core.averaging import Partial, ratio, root
-from hsirestore._core.batches import Cubes
+from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.devices import widened
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Measured, Score, Sums, Tally, is_moderate
 from hsirestore.metrics._scoring import scored
-from hsirestore.metrics._types import ByBand, CubeLike, Mask, Result, overloaded
+from hsirestore.metrics._types import ByBand, CubeLike, Result, overloaded
 
 _SCATTERS = {"pred_scatter": ("pred", "pred"), "target_scatter": ("target", "target"), "joint": ("pred", "target")}
 _LEAST_VARIANCE = 1e-5  # over the squared mean; with less, float32's rounding of that mean would show

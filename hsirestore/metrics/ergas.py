@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass
 
 from hsirestore._core.averaging import Partial, ratio, root
-from hsirestore._core.batches import Cubes
+from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.checks import check_number
 from hsirestore._core.devices import widened
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Measured, Score, Tally, is_moderate
 from hsirestore.metrics._scoring import scored
-from hsirestore.metrics._types import ByBand, CubeLike, Mask, Range, Result, overloaded
+from hsirestore.metrics._types import ByBand, CubeLike, Range, Result, overloaded
 from hsirestore.metrics.rmse import squared_errors
 
 _LEAST_MEAN = 0.05  # over the band's depth below zero; with less, its values cancel and leave float32 too few digits

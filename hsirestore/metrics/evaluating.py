@@ -5,10 +5,11 @@ from typing import Any, Concatenate, cast
 
 from torch import Tensor
 
+from hsirestore._core.batches import Mask
 from hsirestore._core.checks import check_choice
 from hsirestore._core.layout import Array
 from hsirestore.metrics._scoring import scored
-from hsirestore.metrics._types import Arguments, ByImage, CubeLike, Mask, Overloaded, Range
+from hsirestore.metrics._types import Arguments, ByImage, CubeLike, Overloaded, Range
 from hsirestore.metrics.protocols import ProtocolName, protocol_named, scores_named
 from hsirestore.metrics.record import USUAL, Scores, ScoresInRadians
 from hsirestore.metrics.ssim import Window

@@ -5,12 +5,12 @@ import math
 import torch
 
 from hsirestore._core.averaging import Partial
-from hsirestore._core.batches import Cubes
+from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.devices import is_readable, widened
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Measured, Score, Tally
 from hsirestore.metrics._scoring import scored
-from hsirestore.metrics._types import ByBand, CubeLike, Mask, Range, Result, overloaded
+from hsirestore.metrics._types import ByBand, CubeLike, Range, Result, overloaded
 
 
 @overloaded

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from hsirestore._core.averaging import Partial
-from hsirestore._core.batches import Cubes
+from hsirestore._core.batches import Cubes, Mask
 from hsirestore.metrics._range import DataRange, extremes
 from hsirestore.metrics._score import Measured, Note, Score, Tally, is_moderate
 from hsirestore.metrics._scoring import scored
-from hsirestore.metrics._types import ByBand, CubeLike, Mask, Range, Result, overloaded
+from hsirestore.metrics._types import ByBand, CubeLike, Range, Result, overloaded
 from hsirestore.metrics.rmse import band_mse, pooled_mse, squared_errors
 
 

@@ -5,14 +5,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hsirestore._core.averaging import Partial, ratio, root
-from hsirestore._core.batches import Cubes
+from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.checks import check_integer
 from hsirestore._core.layout import check_band_count
 from hsirestore._core.resample import mirrored
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Measured, Score, Tally
 from hsirestore.metrics._scoring import scored
-from hsirestore.metrics._types import ByImage, CubeLike, Mask, Result, overloaded
+from hsirestore.metrics._types import ByImage, CubeLike, Result, overloaded
 from hsirestore.metrics.uiqi import FLAT
 
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hsirestore._core.averaging import Partial
-from hsirestore._core.batches import Cubes
+from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.checks import check_choice, check_integer, check_number
 from hsirestore._core.layout import check_band_count
 from hsirestore._core.regions import long_spans
@@ -20,7 +20,7 @@ from hsirestore.metrics._fusion import Fusion, as_fusion
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Note
 from hsirestore.metrics._scoring import for_caller, report
-from hsirestore.metrics._types import ByImage, CubeLike, Mask, Result, overloaded
+from hsirestore.metrics._types import ByImage, CubeLike, Result, overloaded
 from hsirestore.metrics.q2n import Q2n, in_squares
 from hsirestore.metrics.uiqi import quality_index
 

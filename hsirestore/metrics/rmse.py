@@ -7,12 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hsirestore._core.averaging import Partial, root
-from hsirestore._core.batches import Cubes
+from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.devices import widened
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Measured, Score, Sums, Tally, is_moderate
 from hsirestore.metrics._scoring import scored
-from hsirestore.metrics._types import CubeLike, Mask, Result, overloaded
+from hsirestore.metrics._types import CubeLike, Result, overloaded
 
 
 def squared_errors(cubes: Cubes) -> Sums:

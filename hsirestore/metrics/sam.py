@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from hsirestore._core.averaging import Partial, root
-from hsirestore._core.batches import Cubes
+from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.devices import widened
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Measured, Score, Sums, Tally, is_moderate
 from hsirestore.metrics._scoring import scored
-from hsirestore.metrics._types import CubeLike, Mask, Range, Result, overloaded
+from hsirestore.metrics._types import CubeLike, Range, Result, overloaded
 
 
 class Triangle(NamedTuple):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hsirestore._core.averaging import Partial
-from hsirestore._core.batches import Cubes
+from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.checks import check_choice
 from hsirestore._core.devices import is_readable
 from hsirestore._core.ordering import bands_last, empty_by_line
@@ -15,7 +15,7 @@ from hsirestore._core.sliding import gaussian_taps, likes_bands_last, sliding_me
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Tally
 from hsirestore.metrics._scoring import scored
-from hsirestore.metrics._types import ByBand, CubeLike, Mask, Range, Result, overloaded
+from hsirestore.metrics._types import ByBand, CubeLike, Range, Result, overloaded
 from hsirestore.metrics._windowed import Windowed
 
 Window: TypeAlias = Literal["gaussian", "uniform"]

@@ -7,12 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hsirestore._core.averaging import Partial, ratio
-from hsirestore._core.batches import Cubes
+from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.checks import check_integer
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Tally
 from hsirestore.metrics._scoring import scored
-from hsirestore.metrics._types import ByBand, CubeLike, Mask, Range, Result, overloaded
+from hsirestore.metrics._types import ByBand, CubeLike, Range, Result, overloaded
 from hsirestore.metrics._windowed import Windowed
 
 FLAT = 1e-14  # of a mean square in float64: a variance below it is rounding

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hsirestore._core.batches import Mask
 from hsirestore._core.devices import CPU, plain_settings
 from hsirestore._core.layout import Shape, check_band_count, check_one_image
 from hsirestore._core.method import Fitter, Pass
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.masks import Mask
 from hsirestore.cubes.source import CubeLike
 from hsirestore.noise.cleaning import Cleaned, Noise
 from hsirestore.noise.fitting import Fitted, noise_passes

@@ -7,13 +7,13 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
+from hsirestore._core.batches import Mask
 from hsirestore._core.checks import check_number
 from hsirestore._core.devices import on_device
 from hsirestore._core.layout import Shape
 from hsirestore._core.method import Pass, Window
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.masks import Mask
 from hsirestore.cubes.source import Cube, Source
 from hsirestore.models import ComponentDenoiser
 from hsirestore.noise.cleaning import Noise

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hsirestore._core.batches import Mask
 from hsirestore._core.devices import CPU, plain_settings
 from hsirestore._core.layout import Shape, Zoom, check_band_count
 from hsirestore._core.method import Method, Pass, Window
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.masks import Mask
 from hsirestore.cubes.scene import Scene, around_result, blank
 from hsirestore.cubes.scene_source import SceneSource
 from hsirestore.cubes.source import Cube, Source

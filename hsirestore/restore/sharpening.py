@@ -7,6 +7,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
+from hsirestore._core.batches import Mask
 from hsirestore._core.devices import on_device
 from hsirestore._core.layout import Shape
 from hsirestore._core.method import Pass, Window
@@ -14,7 +15,6 @@ from hsirestore._core.placement import Placement
 from hsirestore.cubes.guides import as_guide
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.masks import Mask
 from hsirestore.cubes.source import Cube, CubeLike, Source
 from hsirestore.degrade.psf import PSF, check_psf
 from hsirestore.models import SSAformer

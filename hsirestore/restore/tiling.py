@@ -9,6 +9,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
+from hsirestore._core.batches import Mask
 from hsirestore._core.checks import check_choice, check_integer, check_positive
 from hsirestore._core.devices import moved
 from hsirestore._core.gaps import fill_every_gap
@@ -18,7 +19,6 @@ from hsirestore._core.networks import as_input_of, evaluating
 from hsirestore._core.regions import ALL, Region
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.masks import Mask
 from hsirestore.cubes.source import Cube, Source
 from hsirestore.runner import Output, run
 from hsirestore.runner.steps import without_bad_bands

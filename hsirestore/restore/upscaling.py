@@ -7,12 +7,12 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
+from hsirestore._core.batches import Mask
 from hsirestore._core.checks import check_integer
 from hsirestore._core.layout import Shape
 from hsirestore._core.method import Pass, Window
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.masks import Mask
 from hsirestore.cubes.source import Cube, Source
 from hsirestore.degrade.psf import PSF, check_psf
 from hsirestore.models import SSAformer
