@@ -1,4 +1,7 @@
-"""Linear filters from one grid of `(N, bands, H, W)` to another, which can be cut into regions and mind no-data."""
+"""Linear filters from one grid of `(N, bands, H, W)` to another, which can be cut into regions and mind no-data.
+
+Off the CPU, they also take a stack of such batches.
+"""
 
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -7,10 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.devices import is_readable, uploaded, widened, without_autocast
+from hsirestore._core.caching import kept
+from hsirestore._core.devices import widened, without_autocast
 from hsirestore._core.regions import ALL, Region, spans
-from hsirestore._core.resample import Taps, filtered
-from hsirestore._core.tracing import is_traced
+from hsirestore._core.resample import Taps, filtered, is_small
+from hsirestore._core.tracing import is_eager
 
 _CACHED = 2**21  # values that a CPU filters at once, so that the steps between reuse their memory
 _POOLED = 2**19  # values, up to which a CPU pools faster than it filters
@@ -26,11 +30,11 @@ class Separable:
         return len(self.rows[0]), len(self.columns[0])
 
     def apply(self, x: Tensor) -> Tensor:
-        (images, bands, height, width), (tall, wide) = x.shape, self.size
         are_alike = self.rows[1].ndim == self.columns[1].ndim == 2
         is_learned = x.requires_grad or self.rows[1].requires_grad or self.columns[1].requires_grad
-        if not is_readable(x) or is_traced() or is_learned or not are_alike:
+        if not x.is_cpu or not is_eager() or is_learned or not are_alike:
             return filtered(x, self.rows, self.columns)
+        (images, bands, height, width), (tall, wide) = x.shape, self.size
         step = max(1, _CACHED // max(height * width, tall * wide))
         if images * bands <= step:
             return filtered(x, self.rows, self.columns)
@@ -53,8 +57,9 @@ class Binning(Separable):
     """One whose taps are the mean of each whole square. Pooling is quicker, except for a large cube on a CPU."""
 
     def apply(self, x: Tensor) -> Tensor:
-        is_large = x.is_cpu and x.numel() > _POOLED
-        return super().apply(x) if is_large else F.avg_pool2d(x, self.rows[0].shape[1])
+        if x.is_cpu and x.numel() > _POOLED:
+            return super().apply(x)
+        return F.avg_pool2d(x.flatten(0, -4), self.rows[0].shape[1]).view(*x.shape[:-2], *self.size)
 
 
 @dataclass(frozen=True)
@@ -72,14 +77,14 @@ class Correlation:
         return (len(self.rows) - height) // self.stride + 1, (len(self.columns) - width) // self.stride + 1
 
     def apply(self, x: Tensor) -> Tensor:
-        images, bands, _, width = x.shape
-        rows, columns = uploaded(self.rows, x.device), uploaded(self.columns, x.device)
-        pixels = torch.add(columns, rows[:, None], alpha=width).view(-1).expand(images, bands, -1)
-        padded = x.flatten(2).gather(2, pixels).view(images, bands, len(rows), len(columns))
+        *planes, bands, _, width = x.shape
+        rows, columns = kept(self.rows, x.device), kept(self.columns, x.device)
+        pixels = torch.add(columns, rows[:, None], alpha=width).view(-1).expand(*planes, bands, -1)
+        padded = x.flatten(-2).gather(-1, pixels).view(-1, bands, len(rows), len(columns))
         padded = padded if x.is_cpu else widened(padded)  # a GPU may convolve float32 in TF32
-        kernel = uploaded(self.kernel, x.device, padded.dtype).expand(bands, -1, -1)[:, None]
+        kernel = kept(self.kernel, x.device, padded.dtype).expand(bands, -1, -1)[:, None]
         with without_autocast(x):
-            return F.conv2d(padded, kernel, stride=self.stride, groups=bands).to(x.dtype)
+            return torch.unflatten(F.conv2d(padded, kernel, stride=self.stride, groups=bands).to(x.dtype), 0, planes)
 
     def part(self, region: Region, images: slice = ALL) -> tuple[Region, "Correlation"]:
         """What a region of the result reads, and the filter from the one to the other."""
@@ -95,14 +100,21 @@ Filter: TypeAlias = Separable | Correlation
 
 
 def around_no_data(x: Tensor, linear: Filter) -> Tensor:
-    """The filter's result, where NaN enters no valid pixel, and a result that lies mostly on NaN is NaN."""
-    result = linear.apply(x)
-    if not is_readable(result) or is_traced() or result.sum().isnan():
-        valid = ~x.isnan()
-        share, filled = linear.apply(valid.to(x.dtype)), linear.apply(x.where(valid, 0))
-        # Neither branch is `result` itself, whose NaN would reach the gradient of the weights.
-        result = torch.where(result.isnan(), (filled / share.clamp(min=0.25)).where(share > 0.49, torch.nan), filled)
-    return result
+    """The result of weights that sum to 1, where NaN enters no valid pixel, and what lies mostly on NaN is NaN."""
+    if x.is_cpu and is_eager() and not (result := linear.apply(x)).sum().isnan():
+        return result
+    parts = (part(x).to(x.dtype) for part in (without_nan, torch.isnan))
+    filled, lost = linear.apply(torch.stack([*parts])) if is_small(x) else map(linear.apply, parts)
+    return made_up(filled, lost, lost >= 0.51)
+
+
+def without_nan(x: Tensor) -> Tensor:
+    return x.nan_to_num(0, torch.inf, -torch.inf)
+
+
+def made_up(filled: Tensor, lost: Tensor, is_unknown: Tensor) -> Tensor:
+    """A weighted sum, scaled up for the share of its weight that was `lost` to no-data."""
+    return (filled / (1 - lost).clamp(min=0.25)).masked_fill_(is_unknown, torch.nan)
 
 
 def _around(index: Tensor) -> slice:

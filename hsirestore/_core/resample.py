@@ -1,20 +1,22 @@
-"""Resampling `(N, bands, H, W)` float tensors by their rows and columns, and the taps of MATLAB's bicubic."""
+"""Resampling `(…, N, bands, H, W)` float tensors by their rows and columns, and the taps of MATLAB's bicubic."""
 
 import math
-from functools import partial
+from functools import partial, reduce
+from itertools import repeat
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.caching import cached
-from hsirestore._core.devices import CPU, is_readable, uploaded
+from hsirestore._core.caching import cached, kept
+from hsirestore._core.devices import CPU
 from hsirestore._core.fused import fused_or_plain
-from hsirestore._core.tracing import one_fx_node
+from hsirestore._core.tracing import is_eager, is_traced, one_fx_node
 
 # Which input rows make each output row, as (new, taps), and their weights. Those may differ by image and band, and
 # broadcast to (N, bands, new, taps).
 Taps = tuple[Tensor, Tensor]
+_GATHERED = 2**23  # values that are read at once, for all taps
 
 
 def resample(x: Tensor, size: tuple[int, int], zoom: tuple[float, float]) -> Tensor:
@@ -24,22 +26,21 @@ def resample(x: Tensor, size: tuple[int, int], zoom: tuple[float, float]) -> Ten
 
 def filtered(x: Tensor, rows: Taps, columns: Taps) -> Tensor:
     """Make each output row and column from its taps."""
-    if len(rows[0]) > x.shape[2]:  # in the order that transposes the smaller images
+    if is_small(x) or len(rows[0]) > x.shape[-2]:  # in the order that saves a copy, or transposes the smaller images
         return _mix_rows(_mix_rows(x.mT, *columns).mT, *rows)
     return _mix_rows(_mix_rows(x, *rows).mT, *columns).mT.contiguous()
 
 
+def is_small(x: Tensor) -> bool:
+    """Whether it is on a device that takes longer to launch an operation on it than to run one."""
+    return not x.is_cpu and is_eager() and x.numel() <= _GATHERED // 4
+
+
 @one_fx_node
 def enlarge(x: Tensor, scale: int) -> Tensor:
-    """Enlarge by a whole factor. The taps are made on the device, from whole numbers, so that nothing waits for it."""
-
-    def taps_on_device(old: int) -> Taps:
-        centre = 2 * torch.arange(old * scale, device=x.device)[:, None] + 1 - scale  # in 1 / (2 scale) of a pixel
-        index = (centre + 2 * scale) // (2 * scale) - 2 + torch.arange(4, device=x.device)
-        distance = (2 * scale * index - centre).abs().to(torch.promote_types(x.dtype, torch.float32)) / (2 * scale)
-        return _weighted(index, distance, old)
-
-    return _mix_rows(_mix_rows(x.mT, *taps_on_device(x.shape[-1])).mT, *taps_on_device(x.shape[-2]))
+    """Enlarge by a whole factor. The taps are made on the device, from whole numbers, so a graph keeps a free size."""
+    rows, columns = (_whole_taps(old, scale, x.dtype, x.device) for old in x.shape[-2:])
+    return _mix_rows(_mix_rows(x.mT, *columns).mT, *rows)
 
 
 def zoomed_size(height: int, width: int, zoom: float) -> tuple[int, int]:
@@ -55,6 +56,14 @@ def taps(old: int, new: int, zoom: float) -> Taps:
     centre = (torch.arange(new, dtype=torch.float64, device=CPU)[:, None] + 0.5) / zoom - 0.5
     index = (centre - 2 * stretch).floor().long() + 1 + torch.arange(math.ceil(4 * stretch), device=CPU)
     return _weighted(index, (index - centre).abs() / stretch, old)
+
+
+@cached
+def _whole_taps(old: int, scale: int, dtype: torch.dtype, device: torch.device) -> Taps:
+    centre = 2 * torch.arange(old * scale, device=device)[:, None] + 1 - scale  # in 1 / (2 scale) of a pixel
+    index = (centre + 2 * scale) // (2 * scale) - 2 + torch.arange(4, device=device)
+    distance = (2 * scale * index - centre).abs().to(torch.promote_types(dtype, torch.float32)) / (2 * scale)
+    return _weighted(index, distance, old)
 
 
 def cubic(distance: Tensor) -> Tensor:
@@ -79,24 +88,28 @@ def _weighted(index: Tensor, distance: Tensor, old: int) -> Taps:
 
 def _mix_rows(x: Tensor, index: Tensor, weight: Tensor) -> Tensor:
     """`out[..., i, :] = sum over k of weight[i, k] * x[..., index[i, k], :]`."""
-    index, weight = uploaded(index, x.device), uploaded(weight, x.device, x.dtype)
-    if is_readable(x):
-        return fused_or_plain(partial(_as_bags, index), partial(_tap_by_tap, index), x, weight)
-    return _tap_by_tap(index, x, weight)
+    index, weight = kept(index, x.device), kept(weight, x.device, x.dtype)
+    if torch.compiler.is_compiling() or is_traced():
+        return _gathered(index, x, weight)
+    step = max(1, _GATHERED * x.shape[-2] // max(1, x.numel() * len(index)))  # taps
+    if x.is_cpu or (x.is_cuda and step < index.shape[1]):
+        return fused_or_plain(partial(_as_bags, index), partial(_gathered, index, step=step), x, weight)
+    return _gathered(index, x, weight, step)
 
 
 def _as_bags(index: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-    """A weighted sum of rows is an embedding bag, which the CPU does in one pass over memory."""
-    images, bands, height, width = x.shape
-    starts = torch.arange(0, images * bands * height, height, device=x.device).view(-1, 1, 1)
+    """A weighted sum of rows is an embedding bag, which takes one pass over memory. Older MPS has none."""
+    *planes, height, width = x.shape
+    starts = torch.arange(0, math.prod(planes) * height, height, device=x.device).view(-1, 1, 1)
     rows = (starts + index).flatten(0, 1)
-    weights = weight.expand(images, bands, *index.shape).reshape(rows.shape)
+    weights = weight.expand(*planes, *index.shape).reshape(rows.shape)
     mixed = F.embedding_bag(rows, x.contiguous().view(-1, width), per_sample_weights=weights, mode="sum")
-    return mixed.view(images, bands, -1, width)
+    return mixed.view(*planes, -1, width)
 
 
-def _tap_by_tap(index: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-    total = x.index_select(2, index[:, 0]) * weight[..., :1]
-    for tap in range(1, index.shape[1]):
-        total = total + x.index_select(2, index[:, tap]) * weight[..., tap, None]
-    return total
+def _gathered(index: Tensor, x: Tensor, weight: Tensor, step: int | None = None) -> Tensor:
+    """All taps at once, or `step` at a time. A matrix product would spread NaN, and might be done in TF32."""
+    if step and step < index.shape[1]:
+        return reduce(torch.add, map(_gathered, index.split(step, -1), repeat(x), weight.split(step, -1)))
+    rows = torch.unflatten(x.index_select(-2, index.flatten()), -2, index.shape)
+    return (rows * weight.unsqueeze(-1)).sum(-2, dtype=x.dtype)  # which autocast would widen

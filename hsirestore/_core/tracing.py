@@ -38,6 +38,11 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
+def is_eager() -> bool:
+    """Whether operations run as they are called: in no graph, trace or transform."""
+    return not (torch.compiler.is_compiling() or is_transformed() or is_traced())
+
+
 def may_need_gradient() -> bool:
     """A trace may be run with gradients, however it was made."""
     return torch.is_grad_enabled() or is_traced()

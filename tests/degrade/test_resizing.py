@@ -6,8 +6,10 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from torch._subclasses import FakeTensorMode
 
 from hsirestore import degrade
+from hsirestore._core.resample import enlarge
 from tests.helpers import DEVICES, external
 
 sides = st.integers(1, 14)
@@ -80,3 +82,14 @@ def test_no_data_neither_spreads_nor_enters_a_pixel(zoom):
     left, right = degrade.resize(cube, (side, side)).chunk(2, 2)
     assert left.isnan().all()
     torch.testing.assert_close(right, torch.full_like(right, 5))
+
+
+def test_taps_from_inference_mode_or_of_fake_tensors_do_not_spoil_later_calls():
+    cube = torch.rand(1, 2, 19, 23, requires_grad=True)
+    with FakeTensorMode():
+        assert enlarge(torch.empty(cube.shape), 3).shape == (1, 2, 57, 69)
+    with torch.inference_mode():
+        enlarge(cube, 3), degrade.bicubic_upsample(cube, 3)
+    results = enlarge(cube, 3), degrade.bicubic_upsample(cube, 3)
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), cube) for x in results))

@@ -16,6 +16,7 @@ import torch
 import hsirestore
 from hsirestore import classical, datasets, degrade, denoise, io, losses, metrics, models, plot, tiled, upscale
 from hsirestore._core import method
+from hsirestore._core.resample import enlarge
 from hsirestore.metrics.torchmetrics import RestorationScores
 from tests.degrade.test_learned import LEARNED
 from tests.helpers import DEVICES, real_cube, shaken
@@ -280,6 +281,63 @@ def test_a_learned_degradation_waits_only_to_size_a_gaussian(device, name):
         found = step(*on_device)
     for ours, expected in zip(found, step(module, cube), strict=True):
         device.assert_close(ours, expected)
+
+
+FILTERS = {
+    "down": degrade.BicubicDownsample(3),
+    "up": degrade.BicubicUpsample(2),
+    "box": degrade.Downsample(3, psf=degrade.PSF.box()),
+    "kernel": degrade.Downsample(3, psf=degrade.PSF.from_kernel(LEVELS.view(4, 7))),
+    "per band": degrade.Downsample(3, psf=degrade.PSF.per_band(map(degrade.PSF.gaussian, (0.2, 0.3, 0.4)))),
+    "per image": lambda x: degrade.random_downsample(x, 3, generator=seeded()),
+}
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 9, 12), (2, 3, 600, 720)], ids=["patch", "large"])
+@pytest.mark.parametrize("name", FILTERS)
+def test_a_filter_keeps_its_digits_and_its_gaps_under_autocast_and_tf32(device, name, shape, monkeypatch):
+    def step(cube):
+        with torch.autocast(cube.device.type, torch.bfloat16, enabled=not SIMULATED):  # which has no such kernels
+            result = FILTERS[name](cube.requires_grad_())
+        return result.detach(), torch.autograd.grad(result.nan_to_num().square().sum(), cube)[0]
+
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    cube = torch.rand(shape)
+    cube[0, 1, :4, :7] = torch.nan
+    on_device = cube.to(device.name)
+    with device.without_waiting():
+        found = step(on_device)
+    torch.testing.assert_close([x.cpu() for x in found], step(cube), atol=2e-5, rtol=2e-5, equal_nan=True)
+
+
+@ANY_KIND
+def test_taps_stay_on_the_device_and_serve_a_later_training_step(device):
+    cube = torch.rand(2, 3, 11, 13).to(device.name)
+    for work, most in ((partial(enlarge, scale=2), 16), (degrade.BicubicDownsample(4), 30)):
+        with torch.inference_mode(not SIMULATED):  # whose tensors cannot be made in that mode
+            work(cube)
+        before = device.accelerator.operations if SIMULATED else 0
+        work(cube)
+        assert not SIMULATED or device.accelerator.operations - before <= most  # views included
+        assert work(cube.clone().requires_grad_()).requires_grad
+
+
+@ANY_KIND
+def test_a_table_that_is_changed_in_place_is_uploaded_again(device):
+    cube, matrix = torch.ones(3, 2, 2).to(device.name), torch.ones(1, 3)
+    assert [degrade.spectral_response(cube, matrix.mul_(2)).max().item() for _ in range(2)] == [6, 12]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_a_cuda_graph_of_an_enlargement_outlives_the_kept_taps():
+    cube, graph = torch.rand(1, 2, 9, 9, device="cuda"), torch.cuda.CUDAGraph()
+    expected = enlarge(cube, 2)
+    with torch.cuda.graph(graph):
+        found = enlarge(cube, 2)
+    for side in range(1, 99):
+        enlarge(cube.new_ones(1, 1, side, side), 2)
+    graph.replay()
+    assert found.equal(expected)
 
 
 @pytest.mark.parametrize("has_generator", [False, True])
