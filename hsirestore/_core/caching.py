@@ -12,7 +12,7 @@ from hsirestore._core.devices import CPU, uploaded
 from hsirestore._core.tracing import is_eager
 
 Function = TypeVar("Function", bound=Callable[..., tuple[Tensor, ...]])
-_TABLE = 2**15  # values, up to which a copy is found sooner than it is uploaded
+_TABLE = 2**13  # values, up to which a copy is found sooner than it is uploaded
 
 
 def cached(function: Function) -> Function:

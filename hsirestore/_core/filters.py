@@ -1,7 +1,4 @@
-"""Linear filters from one grid of `(N, bands, H, W)` to another, which can be cut into regions and mind no-data.
-
-Off the CPU, they also take a stack of such batches.
-"""
+"""Linear filters from one grid of `(N, bands, H, W)` to another, which can be cut into regions and mind no-data."""
 
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -103,6 +100,7 @@ def around_no_data(x: Tensor, linear: Filter) -> Tensor:
     """The result of weights that sum to 1, where NaN enters no valid pixel, and what lies mostly on NaN is NaN."""
     if x.is_cpu and is_eager() and not (result := linear.apply(x)).sum().isnan():
         return result
+    # Off the CPU, each filter also takes a stack of batches.
     parts = (part(x).to(x.dtype) for part in (without_nan, torch.isnan))
     filled, lost = linear.apply(torch.stack([*parts])) if is_small(x) else map(linear.apply, parts)
     return made_up(filled, lost, lost >= 0.51)

@@ -1,22 +1,21 @@
 """Resampling `(…, N, bands, H, W)` float tensors by their rows and columns, and the taps of MATLAB's bicubic."""
 
 import math
-from functools import partial, reduce
-from itertools import repeat
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hsirestore._core.caching import cached, kept
-from hsirestore._core.devices import CPU
+from hsirestore._core.devices import CPU, has_float64
 from hsirestore._core.fused import fused_or_plain
-from hsirestore._core.tracing import is_eager, is_traced, one_fx_node
+from hsirestore._core.tracing import is_eager, one_fx_node
 
 # Which input rows make each output row, as (new, taps), and their weights. Those may differ by image and band, and
 # broadcast to (N, bands, new, taps).
 Taps = tuple[Tensor, Tensor]
-_GATHERED = 2**23  # values that are read at once, for all taps
+_SMALL = 2**23  # values, up to which an H100 gathers all taps sooner than it sums bags
 
 
 def resample(x: Tensor, size: tuple[int, int], zoom: tuple[float, float]) -> Tensor:
@@ -31,9 +30,9 @@ def filtered(x: Tensor, rows: Taps, columns: Taps) -> Tensor:
     return _mix_rows(_mix_rows(x, *rows).mT, *columns).mT.contiguous()
 
 
-def is_small(x: Tensor) -> bool:
-    """Whether it is on a device that takes longer to launch an operation on it than to run one."""
-    return not x.is_cpu and is_eager() and x.numel() <= _GATHERED // 4
+def is_small(x: Tensor, copies: int = 4) -> bool:
+    """Whether its device takes longer to launch an operation on so many `copies` of it than to run one."""
+    return not x.is_cpu and is_eager() and x.numel() * copies <= _SMALL
 
 
 @one_fx_node
@@ -89,16 +88,16 @@ def _weighted(index: Tensor, distance: Tensor, old: int) -> Taps:
 def _mix_rows(x: Tensor, index: Tensor, weight: Tensor) -> Tensor:
     """`out[..., i, :] = sum over k of weight[i, k] * x[..., index[i, k], :]`."""
     index, weight = kept(index, x.device), kept(weight, x.device, x.dtype)
-    if torch.compiler.is_compiling() or is_traced():
-        return _gathered(index, x, weight)
-    step = max(1, _GATHERED * x.shape[-2] // max(1, x.numel() * len(index)))  # taps
-    if x.is_cpu or (x.is_cuda and step < index.shape[1]):
-        return fused_or_plain(partial(_as_bags, index), partial(_gathered, index, step=step), x, weight)
-    return _gathered(index, x, weight, step)
+    if is_small(x, index.numel() // x.shape[-2]):  # a matrix product would spread NaN, and might be done in TF32
+        rows = torch.unflatten(x.index_select(-2, index.flatten()), -2, index.shape)
+        return (rows * weight.unsqueeze(-1)).sum(-2, dtype=x.dtype)  # which autocast would widen
+    if is_eager() and has_float64(x.device):  # older MPS has no bags either
+        return fused_or_plain(partial(_as_bags, index), partial(_tap_by_tap, index), x, weight)
+    return _tap_by_tap(index, x, weight)
 
 
 def _as_bags(index: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-    """A weighted sum of rows is an embedding bag, which takes one pass over memory. Older MPS has none."""
+    """A weighted sum of rows is an embedding bag, which takes one pass over memory."""
     *planes, height, width = x.shape
     starts = torch.arange(0, math.prod(planes) * height, height, device=x.device).view(-1, 1, 1)
     rows = (starts + index).flatten(0, 1)
@@ -107,9 +106,8 @@ def _as_bags(index: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     return mixed.view(*planes, -1, width)
 
 
-def _gathered(index: Tensor, x: Tensor, weight: Tensor, step: int | None = None) -> Tensor:
-    """All taps at once, or `step` at a time. A matrix product would spread NaN, and might be done in TF32."""
-    if step and step < index.shape[1]:
-        return reduce(torch.add, map(_gathered, index.split(step, -1), repeat(x), weight.split(step, -1)))
-    rows = torch.unflatten(x.index_select(-2, index.flatten()), -2, index.shape)
-    return (rows * weight.unsqueeze(-1)).sum(-2, dtype=x.dtype)  # which autocast would widen
+def _tap_by_tap(index: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    total = x.index_select(-2, index[:, 0]) * weight[..., :1]
+    for tap in range(1, index.shape[1]):
+        total = total + x.index_select(-2, index[:, tap]) * weight[..., tap, None]
+    return total
