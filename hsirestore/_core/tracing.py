@@ -30,7 +30,8 @@ def is_traced() -> bool:
 
 def is_exporting() -> bool:
     """Whether the graph being made may have free sizes. Ours cannot before torch 2.9, and 2.6 has no way to ask."""
-    return _HAS_FREE_SIZES and torch.compiler.is_exporting()
+    # In torch 2.11 the function is true under `torch.compile` as well, and only the flag behind it is right.
+    return _HAS_FREE_SIZES and torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
 
 
 def is_transformed() -> bool:
