@@ -90,7 +90,8 @@ def test_autocast(case, device, dtype):
 
 
 @pytest.mark.parametrize("variant", ["float64", "channels-last", "pickled", "compiled", *DEVICES[1:]])
-def test_the_same_values_and_gradients(case, variant):
+def test_the_same_values_and_gradients(case, variant, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # whose rounding can tip a value over a kink
     module, inputs = case
     before = copy.deepcopy(inputs)
     expected = with_gradient(module, inputs)
@@ -106,9 +107,8 @@ def test_the_same_values_and_gradients(case, variant):
     else:
         place = torch.float64 if variant == "float64" else variant
         module, inputs = module.to(place), [x.to(place) for x in inputs]
-    tolerance = 1e-2 if variant in DEVICES else 2e-4  # a GPU convolves in TF32
     found = with_gradient(module, inputs)
-    torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance, check_dtype=False, check_device=False)
+    torch.testing.assert_close(found, expected, atol=2e-4, rtol=2e-4, check_dtype=False, check_device=False)
     assert found[0].dtype == inputs[0].dtype
     torch.testing.assert_close(inputs, before, atol=0, rtol=0, check_dtype=False, check_device=False)
 

@@ -33,7 +33,7 @@ class Device:
     def __init__(self, kind, accelerator=None):
         self.kind, self.accelerator = kind, accelerator
         self.name = simulated.NAME if accelerator else kind
-        self.tolerance = 1e-4 if accelerator else 1e-2  # a GPU convolves in TF32
+        self.tolerance = 1e-4
 
     @contextmanager
     def without_waiting(self, allowed=0):
@@ -58,6 +58,7 @@ class Device:
 
 @pytest.fixture(params=["cuda", "mps"] if SIMULATED else DEVICES[1:])
 def device(request, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # whose rounding can tip a value over a kink
     if SIMULATED:
         # It must look like the original, whose `__wrapped__` torch reads when it first loads its compiler.
         is_available = wraps(torch.backends.mps.is_available)(lambda: request.param == "mps")
