@@ -7,9 +7,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from hsirestore._core.caching import cached
+from hsirestore._core.caching import cached, kept
 from hsirestore._core.devices import is_readable, uploaded, widened, without_autocast
-from hsirestore._core.tracing import is_traced
+from hsirestore._core.filters import made_up, without_nan
+from hsirestore._core.tracing import is_eager
 from hsirestore.degrade._numbers import is_fixed, real_numbers, snapshot
 from hsirestore.degrade.psf import FWHM_IN_SIGMAS
 
@@ -63,14 +64,13 @@ def band_product(matrix: Tensor, x: Tensor) -> Tensor:
 
 def mixed(x: Tensor, weights: Tensor) -> Tensor:
     """A new band is scaled up for the weight that NaN takes from it, and is NaN if that is half or more."""
-    weights = uploaded(weights, x.device, x.dtype)
-
-    if is_readable(x) and not is_traced() and not (total := band_product(weights, x)).sum().isnan():
+    weights = kept(weights, x.device, x.dtype)
+    if x.is_cpu and is_eager() and not (total := band_product(weights, x)).sum().isnan():
         return total
-    gaps, sizes = x.isnan(), weights.abs()
-    lost = band_product(sizes / sizes.sum(1, keepdim=True).clamp(min=1e-30), gaps.to(x.dtype))
-    is_known = torch.where((weights >= 0).all(1)[:, None, None], lost < 0.5, lost == 0)
-    return (band_product(weights, x.masked_fill(gaps, 0)) / (1 - lost).clamp(min=0.5)).where(is_known, torch.nan)
+    sizes = weights.abs()
+    lost = band_product(sizes / sizes.sum(1, keepdim=True).clamp(min=1e-30), x.isnan().to(x.dtype))
+    is_unknown = torch.where((weights >= 0).all(1).view(-1, 1, 1), lost >= 0.5, lost > 0)
+    return made_up(band_product(weights, without_nan(x)), lost, is_unknown)
 
 
 def _gaussians(wavelengths: Tensor, centres: Tensor, fwhm: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ def impulse_noise(
     density, scale = check_number("density", density, 0, 1), DataRange(data_range)
 
     def noise(x: Tensor, random: RandomSource) -> Tensor:
-        return add_impulses(x, density, scale.white, random.bands(chosen), random)
+        return add_impulses(x, density, scale.white, None if chosen is None else random.bands(chosen), random)
 
     return add_noise(noise, cube, band_axis, generator, scale)
 

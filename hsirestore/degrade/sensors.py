@@ -82,9 +82,10 @@ def resampled_noise(
 
     def noise(x: Tensor, random: RandomSource) -> Tensor:
         height, width = x.shape[2:]
-        index, weights = (_kept_turning if height * width <= _PATCH else _turning)(height, width, turn)
+        index, weights = (_kept_turning if height * width <= _PATCH else _turning)(
+            height, width, turn, x.dtype, x.device
+        )
         draws = random.normal_values(draw_sigma(random), more=3).flatten(2)
-        index, weights = uploaded(index, x.device), uploaded(weights, x.device, x.dtype)
         corners = (draws.gather(2, part.expand(*x.shape[:2], -1)).view(x.shape) for part in index.flatten(1))
         total = next(corners).mul_(weights[0])
         for corner, weight in zip(corners, weights[1:], strict=True):
@@ -201,20 +202,17 @@ def clipped_noise(
 
 def _along_bands(draws: Tensor, blur: float) -> Tensor:
     """`(N, bands, h, w)` unit noise smoothed by a Gaussian along the bands, and still of unit variance in each."""
-    if not blur:
-        return draws
-    (kernel,) = _band_kernel(draws.shape[1], blur)
-    return band_product(uploaded(kernel, draws.device, draws.dtype), draws)
+    return band_product(_band_kernel(draws.shape[1], blur, draws.dtype, draws.device)[0], draws) if blur else draws
 
 
 @cached
-def _band_kernel(bands: int, blur: float) -> tuple[Tensor]:
+def _band_kernel(bands: int, blur: float, dtype: torch.dtype, device: torch.device) -> tuple[Tensor]:
     band = torch.arange(bands, dtype=torch.float64, device="cpu")
     kernel = F.normalize((-(band - band[:, None]).square() / (2 * blur**2)).exp())
-    return (kernel.where(kernel > 1e-8, 0),)
+    return (uploaded(kernel.where(kernel > 1e-8, 0), device, dtype),)
 
 
-def _turning(height: int, width: int, turn: float) -> tuple[Tensor, Tensor]:
+def _turning(height: int, width: int, turn: float, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
     """The four of the sensor's pixels under each of the image's, and their weights; both `(4, height, width)`.
 
     Only those that the image touches are numbered, which are as many as its own and a rim.
@@ -225,7 +223,7 @@ def _turning(height: int, width: int, turn: float) -> tuple[Tensor, Tensor]:
     corners = [(down.floor() + below, across.floor() + right) for below in (0, 1) for right in (0, 1)]
     weights = torch.stack([(1 - (down - row).abs()) * (1 - (across - column).abs()) for row, column in corners])
     index = torch.stack([row * 4 * (height + width) + column for row, column in corners]).unique(return_inverse=True)[1]
-    return index, weights / weights.square().sum(0).mean().sqrt()
+    return uploaded(index, device), uploaded(weights / weights.square().sum(0).mean().sqrt(), device, dtype)
 
 
 _kept_turning = cached(_turning)
