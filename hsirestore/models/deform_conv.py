@@ -53,13 +53,13 @@ def deform_conv2d(
     taps = kernel_height * kernel_width
     precise = torch.promote_types(input.dtype, torch.float32)
 
-    def steps(count: int, step: int) -> Tensor:
-        return torch.arange(count, device=input.device, dtype=precise) * step
+    def places(side: int, count: int, way: int) -> Tensor:
+        kernel = torch.arange(-pads[way], side * gaps[way] - pads[way], gaps[way], device=input.device)
+        return kernel[:, None].add(torch.arange(count, device=input.device, dtype=precise), alpha=strides[way])
 
     # Offset groups go into the batch, and taps are stacked along the height.
     shift = offset.to(precise).reshape(-1, kernel_height, kernel_width, 2, out_height, out_width)
-    rows = (steps(kernel_height, gaps[0])[:, None] + steps(out_height, strides[0]) - pads[0])[:, None, :, None]
-    columns = (steps(kernel_width, gaps[1])[:, None] + steps(out_width, strides[1]) - pads[1])[:, None, :]
+    rows, columns = places(kernel_height, out_height, 0)[:, None, :, None], places(kernel_width, out_width, 1)[:, None]
     y, x = (
         (shift[:, :, :, way] + start).reshape(-1, taps * out_height, out_width)
         for way, start in enumerate((rows, columns))
@@ -155,9 +155,9 @@ def _on_grid(source: Tensor, y: Tensor, x: Tensor) -> Tensor:
     """`grid_sample` takes places as shares of a side. For a power of two those are exact, and whole pixels whole."""
     height, width = source.shape[2:]
     tall, wide = (1 << (side - 1).bit_length() for side in (height, width))
-    grid = torch.stack([(2 * x + 1) / wide - 1, (2 * y + 1) / tall - 1], -1)
-    padded = F.pad(source, (0, wide - width, 0, tall - height)).contiguous()
-    return F.grid_sample(padded, grid, mode="bilinear", padding_mode="zeros", align_corners=False)
+    grid = torch.stack([(place + (1 - side) / 2) * (2 / side) for place, side in ((x, wide), (y, tall))], -1)
+    padded = source if (tall, wide) == (height, width) else F.pad(source, (0, wide - width, 0, tall - height))
+    return F.grid_sample(padded.contiguous(), grid, mode="bilinear", padding_mode="zeros", align_corners=False)
 
 
 def _from_corners(source: Tensor, y: Tensor, x: Tensor) -> Tensor:
