@@ -39,7 +39,16 @@ def race(ours: Work, theirs: Work, device: str) -> str:
     counts = [math.ceil(_ROUND / time) for time in seconds(ours, theirs, device=device, rounds=1)]
     totals = seconds(partial(repeat, ours, counts[0]), partial(repeat, theirs, counts[1]), device=device, rounds=9)
     mine, other = (total / count for total, count in zip(totals, counts, strict=True))
-    return f"{other / mine:.{1 if other > 1.5 * mine else 2}f}× ({1000 * mine:.3g} ms)"
+    return f"{speed_up(mine, other)} ({milliseconds(mine)} ms)"
+
+
+def speed_up(ours: float, theirs: float) -> str:
+    return f"{theirs / ours:.{1 if theirs > 1.5 * ours else 2}f}×"
+
+
+def milliseconds(taken: float) -> str:
+    """To three significant digits, and with no exponent."""
+    return f"{float(f'{1000 * taken:.3g}'):g}"
 
 
 def megabytes(work: Work, device: str = "cpu") -> float:

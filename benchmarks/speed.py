@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.measuring import Work, heading, megabytes, row, seconds
+from benchmarks.measuring import Work, heading, megabytes, milliseconds, row, seconds, speed_up
 from benchmarks.training import SCORES, inner_ssim
 from hsirestore import degrade, metrics, models
 
@@ -144,7 +144,7 @@ def flop_rate(device: str) -> None:
     conv = nn.Conv2d(256, 256, 3, padding=1), torch.rand(1, 256, 224, 224).contiguous(memory_format=torch.channels_last)
     (time, ours), (_, peak) = rates((models.SSAformer(102, 4), torch.rand(1, 102, 56, 56)), conv)
     print(
-        f"\n`SSAformer(102, 4)` on 56×56: {time:.2f} s, {ours:.0f} GFLOP/s, "
+        f"\n`SSAformer(102, 4)` on 56×56: {milliseconds(time)} ms, {ours:.0f} GFLOP/s, "
         f"{ours / peak:.0%} of a large 3×3 convolution's {peak:.0f}."
     )
 
@@ -182,7 +182,7 @@ def main() -> None:
     torch.backends.cudnn.allow_tf32 = False
 
     if groups.keys() & args.only:
-        heading("Work", "Peer", "Ours, s", "Peer, s", "Speed-up", "Ours, MB", "Peer, MB")
+        heading("Work", "Peer", "Ours, ms", "Peer, ms", "Speed-up", "Ours, MB", "Peer, MB")
     for race in (race for name in args.only if name in groups for race in groups[name](args.device)):
         both = (race.ours, race.theirs)
         torch.testing.assert_close(
@@ -195,7 +195,7 @@ def main() -> None:
         )
         ours, theirs = seconds(*both, device=args.device)
         memory = (f"{megabytes(work, args.device):.0f}" for work in both)
-        row(race.name, race.peer_name, f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.1f}×", *memory)
+        row(race.name, race.peer_name, milliseconds(ours), milliseconds(theirs), speed_up(ours, theirs), *memory)
     if "flops" in args.only:
         flop_rate(args.device)
     if "operations" in args.only:
