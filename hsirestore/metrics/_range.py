@@ -11,7 +11,7 @@ from hsirestore._core.checks import ArgumentError, check_choice, check_range
 from hsirestore._core.devices import is_readable, moved, widened
 from hsirestore.metrics._types import Range
 
-_LEAST, _MOST = -0.5, 2  # of a target on a scale of 0 to 1, which leaves room for noise and for glints
+LEAST, MOST = -0.5, 2  # of a target on a scale of 0 to 1, which leaves room for noise and for glints
 
 
 class DataRange(NamedTuple):
@@ -56,8 +56,8 @@ class DataRange(NamedTuple):
         """Refuse a target with these extremes, if it is infinite or not on the assumed scale."""
         if least == -math.inf or most == math.inf:
             raise ValueError("target must be finite, but holds infinity; mark such values as no-data")
-        if self.is_assumed and (least < _LEAST or most > _MOST):
-            reach = f"{most:g}" if most > _MOST else f"{-least:g} below zero"
+        if self.is_assumed and (least < LEAST or most > MOST):
+            reach = f"{most:g}" if most > MOST else f"{-least:g} below zero"
             raise _needed(f"target reaches {reach}, so it is not on a scale of 0 to 1")
 
 

@@ -1,5 +1,6 @@
 """What a score is: sums that can be gathered part by part, and the value that follows from them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple, TypeAlias
@@ -13,8 +14,10 @@ from hsirestore._core.checks import as_runs
 from hsirestore.metrics._range import DataRange
 
 Sums: TypeAlias = dict[str, Tensor]  # each (N, bands), or (N,); or one "map", which is (N, H, W)
-# With the sums comes a test of whether the cubes were ordinary: nothing undefined, and nothing too much for float32.
-Measured: TypeAlias = tuple[Sums, Callable[[], bool]]
+Bounds: TypeAlias = list[tuple[float, Tensor, Tensor, float]]  # each holds if its values lie between its two numbers
+# With the sums come bounds that hold if the cubes were ordinary: nothing undefined, and nothing too much for float32.
+# A score that needs float64 is not asked for them.
+Measured: TypeAlias = tuple[Sums, Callable[[], Bounds]]
 
 
 class Note(NamedTuple):
@@ -96,19 +99,17 @@ class Score(ABC):
 
     def if_ordinary(self, cubes: Cubes) -> Tensor | None:
         """The same for cubes without a mask, and quicker, if their values show that they are ordinary."""
-        sums, is_ordinary = self.measure(cubes, DataRange())
+        sums, bounds = self.measure(cubes, DataRange())
         tally = Tally(sums, DataRange(), True, [])
-        return self.by_image(tally).value.mean().to(cubes.pred.dtype) if is_ordinary() else None
+        return self.by_image(tally).value.mean().to(cubes.pred.dtype) if all_hold(bounds()) else None
 
     def leave_out(self, tally: Tally, value: Tensor, undefined: Tensor, why: str, spoilt: Tensor) -> Partial:
         """Leave out the `undefined` bands, except those where `spoilt` shows a NaN prediction."""
-        is_broken, measured = spoilt.isnan(), tally.sums["count"] > 0
-        left_out = undefined & ~is_broken & measured
+        is_sound, measured = spoilt == spoilt, tally.sums["count"] > 0
+        left_out = undefined & is_sound & measured
         verb = "counts, as the protocol does," if self.counts_every_band else "leaves out"
         tally.notes.append(Note(f"{self.name.upper()} {verb} {{}} ({why})", "band", left_out.any(0)))
-        return Partial(
-            value.masked_fill(is_broken, torch.nan), measured if self.counts_every_band else measured & ~left_out
-        )
+        return Partial(value.where(is_sound, torch.nan), measured if self.counts_every_band else measured ^ left_out)
 
     def mean_of_terms(self, tally: Tally, why: str) -> Partial:
         """For a score whose sums are a "total" of so many "terms" in each band."""
@@ -118,7 +119,20 @@ class Score(ABC):
         return self.leave_out(tally, total / terms.clamp(min=1), terms == 0, why, total)
 
 
-def is_moderate(squares: Tensor) -> bool:
-    """Whether float32 sums of squares have neither overflowed nor lost their terms to underflow."""
-    least, most = squares.aminmax()
-    return least.item() > 1e-24 and most.item() < 1e36
+def between(x: Tensor, low: float = -math.inf, high: float = math.inf) -> Bounds:
+    """That all of `x` lies there, as a NaN never does."""
+    least, most = x.aminmax()
+    return [(low, least, most, high)]
+
+
+def moderate(squares: Tensor) -> Bounds:
+    """That float32 sums of squares have neither overflowed nor lost their terms to underflow."""
+    return between(squares, 1e-24, 1e36)
+
+
+def all_hold(bounds: Bounds) -> bool:
+    """This waits once for a GPU."""
+    if bounds[0][1].is_cpu:
+        return all(low < least.item() and most.item() < high for low, least, most, high in bounds)
+    values = iter(torch.stack([end for bound in bounds for end in bound[1:3]]).tolist())
+    return all(low < next(values) and next(values) < high for low, _, _, high in bounds)

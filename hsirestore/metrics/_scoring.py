@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,10 +10,12 @@ from torch import Tensor
 
 from hsirestore._core.batches import Cubes, Mask, as_cubes
 from hsirestore._core.checks import check_choice
-from hsirestore._core.devices import CPU, is_readable, moved, widened
+from hsirestore._core.devices import CPU, has_float64, is_readable, moved, widened
+from hsirestore._core.tracing import is_traced
 from hsirestore.metrics._detached import detached
+from hsirestore.metrics._measuring import Measure, measured, presumed
 from hsirestore.metrics._range import DataRange, extremes, stated_range
-from hsirestore.metrics._score import Measured, Note, Score, Tally
+from hsirestore.metrics._score import Bounds, Measured, Note, Score, Tally, all_hold, between
 from hsirestore.metrics._tallying import tally, tally_each
 from hsirestore.metrics._types import CubeLike, Range, Result
 from hsirestore.metrics.record import ScoreWarning
@@ -32,10 +35,14 @@ def scored(
     """The value of each score, as the caller's kind."""
     check_choice("reduction", reduction, scores[0].reductions)
     unchecked: list[Tensor] = []
+    bounds: Bounds = []
     with torch.set_grad_enabled(torch.compiler.is_compiling() and torch.is_grad_enabled()):
         if isinstance(pred, Tensor) and isinstance(target, Tensor):
-            tallies = tallied(scores, as_cubes(pred, target, mask, band_axis), data_range, clamp, unchecked)
-            is_batch = target.ndim > 3
+            cubes, is_batch = as_cubes(pred, target, mask, band_axis), target.ndim > 3
+            if presumes := not target.is_cpu and _may_presume(scores, cubes):
+                tallies = tallied(scores, cubes, data_range, clamp, partial(presumed, bounds))
+            if not (presumes and all_hold(bounds)):
+                tallies = tallied(scores, cubes, data_range, clamp, partial(measured, unchecked))
         else:
             from hsirestore.metrics._streaming import streamed
 
@@ -48,16 +55,19 @@ def scored(
     ]
 
 
-def tallied(
-    scores: Sequence[Score], cubes: Cubes, data_range: Range, clamp: bool, unchecked: list[Tensor]
-) -> list[Tally]:
+def _may_presume(scores: Sequence[Score], cubes: Cubes) -> bool:
+    """A GPU's time goes on starting operations, so it first leaves out all those that ordinary cubes do not need."""
+    if cubes.target.is_meta or torch.compiler.is_compiling() or is_traced():
+        return False
+    return cubes.valid is None and has_float64(cubes.target.device) and not any(x.needs_float64 for x in scores)
+
+
+def tallied(scores: Sequence[Score], cubes: Cubes, data_range: Range, clamp: bool, measure: Measure) -> list[Tally]:
     """The tally of each score, with no wait for the device."""
     if cubes.valid is not None and is_readable(cubes.valid) and cubes.valid.all():
         cubes = Cubes(cubes.pred, cubes.target)
-    known = range_for(
-        scores, data_range, clamp, cubes.target, lambda first: tally(first, cubes, DataRange(), unchecked)
-    )
-    return tally_each(scores, lambda _: cubes, known, unchecked)
+    known = range_for(scores, data_range, clamp, cubes.target, lambda first: tally(first, cubes, DataRange(), measure))
+    return tally_each(scores, lambda _: cubes, known, measure)
 
 
 def range_for(
@@ -76,11 +86,11 @@ class _Extremes(Score):
 
     def measure(self, cubes: Cubes, data_range: DataRange) -> Measured:
         sums = extremes(cubes)
-        return sums, lambda: bool((sums["high"] - sums["low"]).isfinite().all())
+        return sums, lambda: between(sums["high"] - sums["low"])
 
 
 def report(notes: Sequence[Note], unchecked: Sequence[Tensor], data_range: DataRange, stacklevel: int) -> None:
-    """Check the target's extremes, and give one warning for all the notes. This is a score's one wait for a GPU."""
+    """Check the target's extremes, and give one warning for all the notes. This waits once for a GPU."""
     parts = [*unchecked, *(note.chosen for note in notes)]
     if torch.compiler.is_compiling() or not parts or parts[0].is_meta:
         return

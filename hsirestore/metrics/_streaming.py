@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from hsirestore.cubes.lazy import in_memory
 from hsirestore.cubes.pairs import as_pair, change_of_units
 from hsirestore.cubes.units import physical_units
 from hsirestore.metrics._fusion import Fusion, as_fusion
+from hsirestore.metrics._measuring import measured
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Score, Tally
 from hsirestore.metrics._scoring import range_for, report
@@ -101,7 +103,7 @@ class _Tallying(Pass):
             own = window.owns.within(window.reads).extended(score.overlap, *window.reads.size)
             return Cubes(own.of(values[0]), own.of(values[1]))
 
-        tallies = tally_each(self.scores, cubes_for, data_range, unchecked := list[Tensor]())
+        tallies = tally_each(self.scores, cubes_for, data_range, partial(measured, unchecked := list[Tensor]()))
         report([], unchecked, data_range, stacklevel=1)
         return _Part(tallies, [(window.owns, each.sums.pop("map")) for each in tallies if "map" in each.sums])
 

@@ -11,7 +11,7 @@ from hsirestore._core.batches import Cubes
 from hsirestore._core.devices import keep_freed_memory
 from hsirestore._core.ordering import has_bands_last
 from hsirestore._core.regions import long_spans
-from hsirestore.metrics._measuring import measured
+from hsirestore.metrics._measuring import Measure
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Score, Sums, Tally
 
@@ -20,7 +20,7 @@ _OVERLAPS = 6  # in the side of a chunk, at least, so that little is measured tw
 
 
 def tally_each(
-    scores: Sequence[Score], cubes_for: Callable[[Score], Cubes], data_range: DataRange, unchecked: list[Tensor]
+    scores: Sequence[Score], cubes_for: Callable[[Score], Cubes], data_range: DataRange, measure: Measure
 ) -> list[Tally]:
     """The range is checked once, and a score whose sums are among those of an earlier one takes them."""
     done: dict[str, Tally] = {}
@@ -29,15 +29,15 @@ def tally_each(
         if score.within in done:
             done[score.name] = Tally(done[score.within].sums, data_range, done[score.within].is_ordinary, [])
         else:
-            sums, _, is_ordinary, notes = tally(score, cubes_for(score), own, unchecked)
+            sums, _, is_ordinary, notes = tally(score, cubes_for(score), own, measure)
             done[score.name] = Tally(sums, data_range, is_ordinary, notes)
         if score.needs_range and score is not scores[-1]:
             own = DataRange(own.low, own.span, False, own.clamps, own.units)
     return list(done.values())
 
 
-def tally(score: Score, cubes: Cubes, data_range: DataRange, unchecked: list[Tensor], first_axis: int = 0) -> Tally:
-    """A chunk of the target that cannot be checked without waiting for its device adds its extremes to `unchecked`."""
+def tally(score: Score, cubes: Cubes, data_range: DataRange, measure: Measure, first_axis: int = 0) -> Tally:
+    """From the sums that `measure` gives for each chunk."""
     if torch.compiler.is_compiling():
         from hsirestore.metrics._compiled import compiled_sums  # which would load the compiler
 
@@ -48,7 +48,7 @@ def tally(score: Score, cubes: Cubes, data_range: DataRange, unchecked: list[Ten
             if score.overlap:  # sliding windows make many tensors for each chunk
                 keep_freed_memory()
             parts = (
-                tally(score, cubes.part(axis, span), data_range.part(axis, span), unchecked, axis + 1) for span in spans
+                tally(score, cubes.part(axis, span), data_range.part(axis, span), measure, axis + 1) for span in spans
             )
             if axis < 2 or score.keeps_map:
                 return side_by_side(parts, axis, spans, data_range)
@@ -56,7 +56,7 @@ def tally(score: Score, cubes: Cubes, data_range: DataRange, unchecked: list[Ten
     cubes = cubes.as_floats()
     if score.bands_at_once or has_bands_last(cubes.pred) != has_bands_last(cubes.target):
         cubes = cubes.with_bands_first()
-    sums, is_ordinary = measured(score, cubes, data_range, unchecked)
+    sums, is_ordinary = measure(score, cubes, data_range)
     return Tally(sums, data_range, is_ordinary, [])
 
 

@@ -1,8 +1,6 @@
 """What the scores over sliding windows share."""
 
-import math
 from abc import abstractmethod
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -10,7 +8,7 @@ from torch import Tensor
 from hsirestore._core.batches import Cubes
 from hsirestore._core.devices import widened
 from hsirestore.metrics._range import DataRange
-from hsirestore.metrics._score import Measured, Score
+from hsirestore.metrics._score import Bounds, Measured, Score, between
 
 
 class Windowed(Score):
@@ -23,8 +21,8 @@ class Windowed(Score):
         self.window, self.side, self.overlap, self.must_fit = window, side, side - 1, must_fit
 
     @abstractmethod
-    def windows(self, cubes: Cubes, data_range: DataRange) -> tuple[Tensor, Tensor | None, Callable[[], bool]]:
-        """The score of each window, which of them count unless all do, and whether float32 was enough."""
+    def windows(self, cubes: Cubes, data_range: DataRange) -> tuple[Tensor, Tensor | None, Bounds]:
+        """The score of each window, which of them count unless all do, and the bounds that float32 needs."""
 
     def check_fits(self, height: int, width: int) -> bool:
         if self.must_fit and min(height, width) < self.side:
@@ -36,11 +34,11 @@ class Windowed(Score):
     def measure(self, cubes: Cubes, data_range: DataRange) -> Measured:
         count = cubes.pixels()
         if not self.check_fits(*cubes.target.shape[2:]):
-            return {"count": count, "terms": 0 * count, "total": widened(0 * count)}, lambda: False
-        scores, counted, is_precise = self.windows(cubes, data_range)
+            return {"count": count, "terms": 0 * count, "total": widened(0 * count)}, lambda: between(count, high=0)
+        scores, counted, bounds = self.windows(cubes, data_range)
         if counted is None:
-            total, terms = scores.sum((2, 3)), torch.full_like(count, scores[0, 0].numel())
+            total, terms = scores.sum((2, 3)), torch.full_like(count, scores.shape[2] * scores.shape[3])
         else:  # a NaN prediction spoils the score even if it lies in no whole window
             total, terms = scores.where(counted, 0).sum((2, 3)) + 0 * cubes.pred.sum((2, 3)), counted.sum((2, 3))
         sums = {"count": count, "terms": terms, "total": widened(total)}
-        return sums, lambda: is_precise() and math.isfinite(total.sum().item()) and terms.min().item() > 0
+        return sums, lambda: bounds + between(total if counted is None else total / terms)

@@ -9,7 +9,7 @@ from hsirestore._core.averaging import Partial, ratio, root
 from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.devices import widened
 from hsirestore.metrics._range import DataRange
-from hsirestore.metrics._score import Measured, Score, Sums, Tally, is_moderate
+from hsirestore.metrics._score import Measured, Score, Sums, Tally, moderate
 from hsirestore.metrics._scoring import scored
 from hsirestore.metrics._types import ByBand, CubeLike, Result, overloaded
 
@@ -47,8 +47,8 @@ class CC(Score):
             sums[name], centred[name] = _centred(x, cubes.valid, count.clamp(min=1))
         for name, (first, second) in _SCATTERS.items():
             sums[name] = widened((centred[first] * centred[second]).sum((2, 3)))
-        return sums, lambda: all(
-            is_moderate(sums[f"{name}_scatter"] - _LEAST_VARIANCE * count * sums[name].square()) for name in centred
+        return sums, lambda: moderate(
+            torch.cat([sums[f"{name}_scatter"] - _LEAST_VARIANCE * count * sums[name].square() for name in centred])
         )
 
     def merge(self, parts: Sums) -> Sums:

@@ -1,6 +1,5 @@
 """Wald's relative global error, ERGAS."""
 
-import math
 from dataclasses import dataclass
 
 from hsirestore._core.averaging import Partial, ratio, root
@@ -8,7 +7,7 @@ from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.checks import check_number
 from hsirestore._core.devices import widened
 from hsirestore.metrics._range import DataRange
-from hsirestore.metrics._score import Measured, Score, Tally, is_moderate
+from hsirestore.metrics._score import Measured, Score, Tally, between, moderate
 from hsirestore.metrics._scoring import scored
 from hsirestore.metrics._types import ByBand, CubeLike, Range, Result, overloaded
 from hsirestore.metrics.rmse import squared_errors
@@ -46,15 +45,9 @@ class ERGAS(Score):
 
     def measure(self, cubes: Cubes, data_range: DataRange) -> Measured:
         target = data_range.above_zero(cubes.target, cubes.valid)
-        total = target.sum((2, 3))
+        total, weight = target.sum((2, 3)), _LEAST_MEAN * target.shape[2] * target.shape[3]
         sums = {**squared_errors(cubes), "total": widened(total)}
-
-        def is_ordinary() -> bool:
-            pixels = target.shape[2] * target.shape[3]
-            least, most = total.add(target.amin((2, 3)), alpha=_LEAST_MEAN * pixels).aminmax()
-            return is_moderate(sums["error"]) and least.item() > 0 and most.item() < math.inf
-
-        return sums, is_ordinary
+        return sums, lambda: moderate(sums["error"]) + between(total.add(target.amin((2, 3)), alpha=weight), 0)
 
     def by_band(self, tally: Tally) -> Partial:
         squares, defined, _ = self._squares(tally)

@@ -1,14 +1,12 @@
 """The mean relative absolute error."""
 
-import math
-
 import torch
 
 from hsirestore._core.averaging import Partial
 from hsirestore._core.batches import Cubes, Mask
-from hsirestore._core.devices import is_readable, widened
+from hsirestore._core.devices import widened
 from hsirestore.metrics._range import DataRange
-from hsirestore.metrics._score import Measured, Score, Tally
+from hsirestore.metrics._score import Measured, Score, Tally, between
 from hsirestore.metrics._scoring import scored
 from hsirestore.metrics._types import ByBand, CubeLike, Range, Result, overloaded
 
@@ -40,13 +38,13 @@ class MRAE(Score):
     def measure(self, cubes: Cubes, data_range: DataRange) -> Measured:
         pred, target, valid = cubes
         error, target, count = pred - target, data_range.above_zero(target, valid), cubes.pixels()
-        if valid is None and is_readable(target):  # a zero in the target then shows that the cubes are not ordinary
+        if valid is None and not torch.compiler.is_compiling():  # a zero in the target then breaks the bound
             relative, terms = error / target, count
         else:  # a NaN prediction spoils the score even against a zero
-            relative, terms = error / target.where(target != 0, torch.inf), (target != 0).sum((2, 3))
+            relative, terms = error / target.where(counted := target != 0, torch.inf), counted.sum((2, 3))
         total = relative.abs().sum((2, 3))
         sums = {"total": widened(total), "terms": terms, "count": count}
-        return sums, lambda: math.isfinite(total.sum().item())
+        return sums, lambda: between(total)
 
     def by_band(self, tally: Tally) -> Partial:
         return self.mean_of_terms(tally, "zero in the target")

@@ -43,7 +43,7 @@ class _WithEpsilon(SAM):
         cosine: Tensor = ((pred * target).sum(1) + _QRNN3D_EPSILON) / lengths
         defined = torch.ones_like(cosine, dtype=torch.bool) if cubes.valid is None else cubes.valid.any(1)
         angle = cosine.where(cosine > 1 + _ROUNDING, cosine.clamp(-1, 1)).arccos()
-        return self.summed(angle.where(defined, 0), defined), lambda: False
+        return self.summed(angle.where(defined, 0), defined), list
 
 
 class Protocol(NamedTuple):

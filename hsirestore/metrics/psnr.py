@@ -9,7 +9,7 @@ from torch import Tensor
 from hsirestore._core.averaging import Partial
 from hsirestore._core.batches import Cubes, Mask
 from hsirestore.metrics._range import DataRange, extremes
-from hsirestore.metrics._score import Measured, Note, Score, Tally, is_moderate
+from hsirestore.metrics._score import Measured, Note, Score, Tally, between, moderate
 from hsirestore.metrics._scoring import scored
 from hsirestore.metrics._types import ByBand, CubeLike, Range, Result, overloaded
 from hsirestore.metrics.rmse import band_mse, pooled_mse, squared_errors
@@ -56,15 +56,12 @@ class PSNR(Score):
     counts_every_band: bool = False
 
     def measure(self, cubes: Cubes, data_range: DataRange) -> Measured:
-        sums = {**squared_errors(cubes), **extremes(cubes)}
-        return (
-            sums,
-            lambda: (
-                is_moderate(sums["error"])
-                and (sums["high"] - sums["low"]).min().item() > 0
-                and (not isinstance(data_range.span, Tensor) or data_range.span.min().item() > 0)
-            ),
-        )
+        sums, span = {**squared_errors(cubes), **extremes(cubes)}, data_range.span
+        return sums, lambda: [
+            *moderate(sums["error"]),
+            *between(sums["high"] - sums["low"], 0),
+            *(between(span, 0) if isinstance(span, Tensor) else []),
+        ]
 
     def by_band(self, tally: Tally) -> Partial:
         mse, span = band_mse(tally), tally.data_range.span

@@ -51,7 +51,7 @@ class Q2n(Score):
         valid = torch.ones_like(cubes.target, dtype=torch.bool) if cubes.valid is None else cubes.valid
         quality, pixels = _quality(*(in_squares(x, self.side) for x in (cubes.pred, cubes.target, valid)))
         total = (quality * pixels).sum(1) + 0 * cubes.pred.sum((1, 2, 3))  # a NaN prediction is never left out
-        return {"total": total, "pixels": pixels.sum(1)}, lambda: False
+        return {"total": total, "pixels": pixels.sum(1)}, list
 
     def by_image(self, tally: Tally) -> Partial:
         total, pixels = tally.sums["total"], tally.sums["pixels"]

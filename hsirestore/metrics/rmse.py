@@ -10,7 +10,7 @@ from hsirestore._core.averaging import Partial, root
 from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.devices import widened
 from hsirestore.metrics._range import DataRange
-from hsirestore.metrics._score import Measured, Score, Sums, Tally, is_moderate
+from hsirestore.metrics._score import Measured, Score, Sums, Tally, moderate
 from hsirestore.metrics._scoring import scored
 from hsirestore.metrics._types import CubeLike, Result, overloaded
 
@@ -31,8 +31,8 @@ def band_mse(tally: Tally) -> Tensor:
 
 def pooled_mse(tally: Tally) -> Partial:
     """`(N,)`: one MSE over all the bands of each image."""
-    count = tally.sums["count"].sum(1)
-    return Partial(tally.sums["error"].sum(1) / count.clamp(min=1), None if tally.is_ordinary else count > 0)
+    error, count = tally.sums["error"].sum(1), tally.sums["count"].sum(1)
+    return Partial(error / count) if tally.is_ordinary else Partial(error / count.clamp(min=1), count > 0)
 
 
 @overloaded
@@ -58,7 +58,7 @@ class RMSE(Score):
 
     def measure(self, cubes: Cubes, data_range: DataRange) -> Measured:
         sums = squared_errors(cubes)
-        return sums, lambda: is_moderate(sums["error"])
+        return sums, lambda: moderate(sums["error"])
 
     def by_band(self, tally: Tally) -> Partial:
         return Partial(root(band_mse(tally)), tally.sums["count"] > 0)
@@ -75,4 +75,4 @@ class _RMSEMap(RMSE):
         error = widened(_squares(cubes).sum(1))
         count = torch.full_like(error, cubes.target.shape[1]) if cubes.valid is None else cubes.valid.sum(1)
         errors = Partial(root(error / count.clamp(min=1)), count > 0)
-        return {"map": errors.filled()}, lambda: is_moderate(error + (count == 0))
+        return {"map": errors.filled()}, lambda: moderate(error + (count == 0))

@@ -11,7 +11,7 @@ from hsirestore._core.averaging import Partial, root
 from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.devices import widened
 from hsirestore.metrics._range import DataRange
-from hsirestore.metrics._score import Measured, Score, Sums, Tally, is_moderate
+from hsirestore.metrics._score import Bounds, Measured, Score, Sums, Tally, moderate
 from hsirestore.metrics._scoring import scored
 from hsirestore.metrics._types import CubeLike, Range, Result, overloaded
 
@@ -20,10 +20,10 @@ class Triangle(NamedTuple):
     """A target spectrum is a part along the predicted one, plus a part across it. Lengths are `(N, 1, H, W)`."""
 
     angle: Tensor  # in radians
-    along: Tensor
     across: Tensor
     residual: Tensor  # (N, bands, H, W): the part across
     pred_power: Tensor  # ‖p‖²
+    target_power: Tensor  # NaN for a NaN prediction, which is then never left out
 
 
 def spectral_angle(pred: Tensor, target: Tensor) -> Triangle:
@@ -34,9 +34,10 @@ def spectral_angle(pred: Tensor, target: Tensor) -> Triangle:
     power, product = _dot(pred, pred), _dot(pred, target)
     nonzero_power = power + (power == 0)
     residual = torch.addcmul(target, pred, product / nonzero_power, value=-1)
-    along, across = product / nonzero_power.sqrt(), root(_dot(residual, residual))
-    is_black = (along == 0) & (across == 0)  # where atan2 would have no gradient
-    return Triangle(torch.atan2(across, along + is_black), along, across, residual, power)
+    along, across = product / nonzero_power.sqrt(), root(residual_power := _dot(residual, residual))
+    target_power = torch.addcmul(residual_power, along, along)
+    angle = torch.atan2(across, along + (target_power == 0))  # which has no gradient at the origin
+    return Triangle(angle, across, residual, power, target_power)
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
@@ -73,18 +74,17 @@ class SAM(Score):
     keeps_map: bool = False
 
     def measure(self, cubes: Cubes, data_range: DataRange) -> Measured:
-        angle, along, across, _, pred_power = spectral_angle(cubes.pred, cubes.target)
-        target_power = along * along + across * across  # NaN for a NaN prediction, which is then never left out
+        angle, _, _, pred_power, target_power = spectral_angle(cubes.pred, cubes.target)
 
-        def is_ordinary() -> bool:
+        def bounds() -> Bounds:
             powers = torch.cat([pred_power, target_power], 1)
-            return is_moderate(powers if cubes.valid is None else powers + ~cubes.valid.any(1, keepdim=True))
+            return moderate(powers if cubes.valid is None else powers + ~cubes.valid.any(1, keepdim=True))
 
-        return self.summed(angle[:, 0], target_power[:, 0] != 0), is_ordinary
+        return self.summed(angle[:, 0], target_power[:, 0] != 0), bounds
 
     def summed(self, angle: Tensor, defined: Tensor) -> Sums:
         """From `(N, H, W)` radians, which are 0 where they are not defined."""
-        angle = widened(angle) * (180 / math.pi if self.degrees else 1)
+        angle = widened(angle) * (180 / math.pi) if self.degrees else widened(angle)
         if self.keeps_map:
             return {"map": angle.where(defined, torch.nan)}
         return {"total": angle.sum((1, 2)), "pixels": defined.sum((1, 2))}

@@ -1,6 +1,5 @@
 """The structural similarity of Wang et al."""
 
-from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 import torch
@@ -13,7 +12,7 @@ from hsirestore._core.devices import is_readable
 from hsirestore._core.ordering import bands_last, empty_by_line
 from hsirestore._core.sliding import gaussian_taps, likes_bands_last, sliding_mean, whole_windows
 from hsirestore.metrics._range import DataRange
-from hsirestore.metrics._score import Tally
+from hsirestore.metrics._score import Bounds, Tally, between
 from hsirestore.metrics._scoring import scored
 from hsirestore.metrics._types import ByBand, CubeLike, Range, Result, overloaded
 from hsirestore.metrics._windowed import Windowed
@@ -58,8 +57,9 @@ def similarity(
     for values far beyond the range, so unless the caller has `checked` that by `most_power`, they get a floor.
     """
     (pred, target, valid), reorders = cubes, likes_bands_last(cubes.pred)
-    count = target[0, 0, ::8].numel() if valid is None else valid[:, :, ::8].sum((2, 3), keepdim=True).clamp(min=1)
-    pred_level, target_level = (x.detach()[:, :, ::8].sum((2, 3), keepdim=True) / count for x in (pred, target))
+    count = None if valid is None else valid[:, :, ::8].sum((2, 3), keepdim=True).clamp(min=1)
+    rows = (x.detach()[:, :, ::8] for x in (pred, target))
+    pred_level, target_level = (x.mean((2, 3), True) if count is None else x.sum((2, 3), True) / count for x in rows)
 
     def over(x: Tensor) -> "Tensor | None":
         return x if in_place else None
@@ -121,7 +121,7 @@ class SSIM(Windowed):
         super().__init__(window, len(TAPS[check_choice("window", window, list(TAPS))]), must_fit)
         self.range_factor = range_factor
 
-    def windows(self, cubes: Cubes, data_range: DataRange) -> tuple[Tensor, Tensor | None, Callable[[], bool]]:
+    def windows(self, cubes: Cubes, data_range: DataRange) -> tuple[Tensor, Tensor | None, Bounds]:
         span = data_range.span_for(cubes.target)
         counted = None if cubes.valid is None else whole_windows(cubes.valid, TAPS[self.window])
         if isinstance(span, Tensor):
@@ -132,11 +132,8 @@ class SSIM(Windowed):
             cubes, self.window, data_range.low, span * self.range_factor, in_place, is_readable(cubes.target)
         )
         scores = luminance.mul_(structure) if in_place else luminance * structure
-        return (
-            scores,
-            counted,
-            lambda: sum(x.item() for x in (s.most_power, d.most_power) if x is not None) < _MOST_POWER,
-        )
+        power = None if s.most_power is None or d.most_power is None else s.most_power + d.most_power
+        return scores, counted, [] if power is None else between(power, high=_MOST_POWER)
 
     def by_band(self, tally: Tally) -> Partial:
         return self.mean_of_terms(tally, "no whole window or no range")

@@ -3,6 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,6 +15,7 @@ from hsirestore._core.batches import as_cubes
 from hsirestore._core.checks import needs_extra
 from hsirestore._core.devices import is_readable, moved
 from hsirestore.metrics._detached import detached
+from hsirestore.metrics._measuring import measured
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._scoring import report, tallied
 from hsirestore.metrics._types import Range
@@ -73,7 +75,8 @@ class _MeanScores(Metric):
     def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
         """Count a cube or a batch. On a GPU this causes no synchronisation: `compute` makes its checks."""
         unchecked: list[Tensor] = []
-        tallies = tallied(self.scores, as_cubes(preds, target, mask), self.data_range, self.clamp, unchecked)
+        measure = partial(measured, unchecked)
+        tallies = tallied(self.scores, as_cubes(preds, target, mask), self.data_range, self.clamp, measure)
         for number, (score, tally) in enumerate(zip(self.scores, tallies, strict=True)):
             value, defined, easy = score.of_images(tally)
             counted = Partial(value, defined).counted()

@@ -1,7 +1,5 @@
 """Wang and Bovik's universal image quality index."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,7 +8,7 @@ from hsirestore._core.averaging import Partial, ratio
 from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.checks import check_integer
 from hsirestore.metrics._range import DataRange
-from hsirestore.metrics._score import Tally
+from hsirestore.metrics._score import Bounds, Tally
 from hsirestore.metrics._scoring import scored
 from hsirestore.metrics._types import ByBand, CubeLike, Range, Result, overloaded
 from hsirestore.metrics._windowed import Windowed
@@ -59,13 +57,13 @@ class UIQI(Windowed):
     def __init__(self, window: int = 8, must_fit: bool = False) -> None:
         super().__init__(window, check_integer("window", window, 2, 1024), must_fit)
 
-    def windows(self, cubes: Cubes, data_range: DataRange) -> tuple[Tensor, Tensor | None, Callable[[], bool]]:
+    def windows(self, cubes: Cubes, data_range: DataRange) -> tuple[Tensor, Tensor | None, Bounds]:
         def mean(x: Tensor) -> Tensor:
             return F.avg_pool2d(F.avg_pool2d(x, (self.side, 1), 1), (1, self.side), 1)
 
         pred, target, valid = cubes
         index = quality_index(mean(pred), mean(target), mean(pred.square() + target.square()), mean(pred * target))
-        return index, None if valid is None else mean((~valid).to(torch.float32)) == 0, lambda: False
+        return index, None if valid is None else mean((~valid).to(torch.float32)) == 0, []
 
     def by_band(self, tally: Tally) -> Partial:
         return self.mean_of_terms(tally, "no whole window")
