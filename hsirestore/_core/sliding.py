@@ -5,15 +5,13 @@ A window's weights are the outer product of symmetric `taps`.
 
 import math
 from contextlib import suppress
-from functools import lru_cache
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.devices import is_readable, widened, without_autocast
-from hsirestore._core.layout import Array
+from hsirestore._core.caching import cached
+from hsirestore._core.devices import CPU, is_readable, widened, without_autocast
 from hsirestore._core.ordering import bands_last
 
 _SMALL = 2**21  # values times the sum of the sides; below it, a CPU takes longer to set up a convolution than to run it
@@ -39,20 +37,16 @@ def sliding_mean(x: Tensor, taps: tuple[float, ...], padding: int = 0) -> Tensor
 
     if _is_small(x):
         with without_autocast(x):
-            down, across = (torch.from_numpy(_banded(taps, int(size), padding)) for size in x.shape[-2:])
+            down, across = _banded(taps, int(x.shape[-2]), int(x.shape[-1]), padding)
             return down @ (x @ across.T)
 
-    if x.is_cpu:
-        mean, line = bands_last(x), torch.tensor(taps, dtype=x.dtype, device=x.device)
-    else:  # a GPU may convolve float32 in TF32, which has too few digits, and would wait for an upload
-        mean = widened(x)
-        line = torch.stack([mean.new_full((), tap) for tap in taps])
-    kernel = line.expand(x.shape[1], 1, 1, -1).contiguous()
-    passes = [(kernel, (0, padding)), (kernel.mT, (padding, 0))]
+    mean = bands_last(x) if x.is_cpu else widened(x)  # a GPU may convolve float32 in TF32, which has too few digits
+    across, down = _kernels(taps, int(x.shape[1]), mean.dtype, x.device)
+    passes = [(across, (0, padding)), (down, (padding, 0))]
     with without_autocast(x):
         # Rows whose length is a power of two share a cache set, so the pass down the columns avoids such a width.
         for weight, zeros in passes if x.shape[3] % 32 == 0 else passes[::-1]:
-            mean = F.conv2d(mean, weight, padding=zeros, groups=len(kernel))
+            mean = F.conv2d(mean, weight, padding=zeros, groups=len(weight))
     return mean.to(x.dtype)
 
 
@@ -79,8 +73,15 @@ def _is_small(x: Tensor) -> bool:
     return False
 
 
-@lru_cache
-def _banded(taps: tuple[float, ...], size: int, padding: int) -> Array:
-    """The `(windows, size)` matrix that has the taps along each row."""
-    line = np.pad(np.array(taps, np.float32), size - len(taps) + padding)
-    return np.lib.stride_tricks.sliding_window_view(line, size)[::-1].copy()
+@cached
+def _kernels(taps: tuple[float, ...], bands: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Along a row, and down a column. A GPU would wait for an upload."""
+    line = torch.stack([torch.full((), tap, dtype=dtype, device=device) for tap in taps])
+    return line.repeat(bands, 1, 1, 1), line[:, None].repeat(bands, 1, 1, 1)
+
+
+@cached
+def _banded(taps: tuple[float, ...], height: int, width: int, padding: int) -> tuple[Tensor, ...]:
+    """For each side, the `(windows, size)` matrix that has the taps along each row."""
+    line = torch.tensor(taps, dtype=torch.float32, device=CPU)
+    return tuple(F.pad(line, [size - len(taps) + padding] * 2).unfold(0, size, 1).flip(0) for size in (height, width))
