@@ -25,8 +25,10 @@ class Partial(NamedTuple):
 
     def mean(self) -> "Partial":
         """Over the last axis."""
+        if self.value.shape[-1] == 1:
+            return Partial(self.value.squeeze(-1), None if self.defined is None else self.defined.squeeze(-1))
         if self.defined is None:
-            return Partial(self.value.squeeze(-1) if self.value.shape[-1] == 1 else self.value.mean(-1))
+            return Partial(self.value.mean(-1))
         counted = self.counted()
         count = counted.sum(-1)
         return Partial(self.value.where(counted, 0).sum(-1) / count.clamp(min=1), count > 0)

@@ -49,8 +49,8 @@ class Cubes(NamedTuple):
     def masked(self) -> "Cubes":
         """With the target's NaNs made invalid, and 0 wherever invalid, so that it reaches no value or gradient."""
         is_number = self.target == self.target  # a compiler does not vectorise `isnan`
-        valid = is_number if self.valid is None else is_number & self.valid
-        return Cubes(self.pred.where(valid, 0), self.target.where(valid, 0), valid)
+        valid, zero = is_number if self.valid is None else is_number & self.valid, self.target.new_zeros(())
+        return Cubes(self.pred.where(valid, zero), self.target.where(valid, zero), valid)
 
     def pixels(self) -> Tensor:
         """The valid pixels of each band, as `(N, bands)`."""

@@ -50,7 +50,7 @@ def _total(terms: Sequence[Term], cubes: Cubes, gradient: Tensor | None = None) 
             totals.append(total)
             if own_gradient is not None:
                 add_gradient(own_gradient)
-    return torch.stack(totals).sum()
+    return sum(totals[1:], totals[0])
 
 
 def _parts(x: Tensor, bands_at_once: int) -> list[tuple[slice, slice]]:

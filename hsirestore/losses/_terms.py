@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
 from hsirestore._core.batches import Cubes
 from hsirestore._core.ordering import bands_first
@@ -28,7 +29,7 @@ def angle(factor: float, faintest: float) -> Term:
 
     def weights(cubes: Cubes) -> Tensor:
         counted = peak(cubes.target, (1,)).sign()
-        return counted * (factor / math.pi / counted.sum().clamp(min=1))
+        return counted * (factor / math.pi) / counted.sum().clamp(min=1)
 
     def total(cubes: Cubes, weight: Tensor, by_hand: bool) -> Total:
         size = unit(cubes.pred, (1,))
@@ -74,8 +75,7 @@ def _slopes(x: Tensor, valid: Tensor | None) -> tuple[dict[int, Tensor], Tensor]
 
 def differences(x: Tensor, valid: Tensor | None, axis: int) -> tuple[Tensor, Tensor | None]:
     """The forward differences, which are 0 unless both of their values are valid; and where that is so."""
-    count = x.shape[axis] - 1
-    steps = x.narrow(axis, 1, count) - x.narrow(axis, 0, count)
+    steps, count = x.diff(dim=axis), x.shape[axis] - 1
     if valid is None:
         return steps, None
     both = valid.narrow(axis, 1, count) & valid.narrow(axis, 0, count)
@@ -132,8 +132,9 @@ def dissimilarity(score: SSIM, low: float, span: float) -> Term:
 
 
 def peak(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """The largest size of a value."""
-    return x.detach().amax(axes, keepdim=True).maximum(-x.detach().amin(axes, keepdim=True))
+    """The largest size of a value. The norm is one operation, but a slow one on a CPU."""
+    x = x.detach()
+    return x.amax(axes, True).maximum(-x.amin(axes, True)) if x.is_cpu else vector_norm(x, math.inf, axes, True)
 
 
 def unit(x: Tensor, axes: tuple[int, ...]) -> Tensor:
@@ -146,12 +147,12 @@ def damped(x: Tensor, size: Tensor, faintest: float) -> Tensor:
     """`x`, in a term whose gradient grows as 1 / `size`. Below the `faintest` size, that growth stops."""
     if not may_need_gradient():
         return x
-    return x.detach() + (x - x.detach()) * (size / faintest).clamp(max=1)
+    return x.detach().lerp(x, (size / faintest).clamp(max=1))
 
 
 def _per_value(factor: float, cubes: Cubes) -> Tensor:
-    ones = cubes.target.new_ones(1, 1, 1, 1)
-    return factor * ones / (cubes.target.numel() if cubes.valid is None else cubes.valid.sum().clamp(min=1))
+    count = cubes.target.numel() if cubes.valid is None else cubes.valid.sum().clamp(min=1)
+    return cubes.target.new_full((1, 1, 1, 1), factor) / count
 
 
 def _weighted(values: Tensor, weight: Tensor) -> Tensor:

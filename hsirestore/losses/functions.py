@@ -70,8 +70,8 @@ def residual_mse_loss(pred: Tensor, target: Tensor, mask: Tensor | None = None) 
     tensor(0.2500)
     """
     pred, target, valid = _masked(pred, target, mask)
-    mean = F.mse_loss(pred, target, reduction="none").mean()  # torch.func.hessian fails on its own mean
-    return mean if valid is None else mean * (valid.numel() / valid.sum().clamp(min=1).to(mean.dtype))
+    squares = F.mse_loss(pred, target, reduction="none")  # torch.func.hessian fails on its own mean
+    return squares.mean() if valid is None else squares.sum() / valid.sum().clamp(min=1)
 
 
 def ssim_loss(
@@ -125,7 +125,8 @@ def total_variation_loss(
     x, means = x if valid is None else x.where(valid, 0), []
     for axis, weight in ((1, spectral), (2, spatial), (3, spatial)):
         steps, both = differences(x, valid, axis)
-        means.append(weight * steps.abs().sum() / (max(steps.numel(), 1) if both is None else both.sum().clamp(min=1)))
+        total, count = steps.abs().sum(), max(steps.numel(), 1)
+        means.append(total * (weight / count) if both is None else weight * total / both.sum().clamp(min=1))
     return torch.stack(means).sum()
 
 
