@@ -6,6 +6,7 @@ These run on CUDA and MPS where they are present, and `test_simulated.py` runs t
 import copy
 import os
 import sys
+import warnings
 from contextlib import contextmanager, nullcontext
 from functools import partial, wraps
 
@@ -513,3 +514,52 @@ class TestPlantedFaults:
         monkeypatch.setattr("hsirestore.models.component_denoiser.local_mean", pool)
         with pytest.raises(RuntimeError, match="channels-last") if device.kind == "cuda" else nullcontext():
             test_a_block_or_loss_never_waits_for_the_device(device, "ComponentDenoiser")
+
+
+FLAWS = {
+    "none": lambda pred, target: None,
+    "no-data": lambda pred, target: target[1, 2, 3, 4:6].fill_(torch.nan),
+    "a NaN prediction": lambda pred, target: pred[1, 2, 3, 4].fill_(torch.nan),
+    "an infinite prediction": lambda pred, target: pred[1, 2, 3, 4].fill_(torch.inf),
+    "an infinite target": lambda pred, target: target[1, 2, 3, 4].fill_(torch.inf),
+    "out of range": lambda pred, target: target[1, 2, 3, 4].fill_(3),
+    "a constant band": lambda pred, target: target[1, 2].fill_(0.5),
+    "a constant prediction": lambda pred, target: pred[1, 2].fill_(0.5),
+    "a zero band": lambda pred, target: target[1, 2].zero_(),
+    "a zero spectrum": lambda pred, target: target[1, :, 3, 4].zero_(),
+    "an exact band": lambda pred, target: pred[1, 2].copy_(target[1, 2]),
+}
+
+
+@ANY_KIND
+@pytest.mark.parametrize("flaw", FLAWS)
+@pytest.mark.parametrize("chunk", [500, 2**24])
+def test_a_score_without_a_mask_keeps_every_rule_and_waits_again_only_for_a_flaw(device, flaw, chunk, monkeypatch):
+    monkeypatch.setattr("hsirestore.metrics._tallying._GPU_CHUNK", chunk)
+    pred, target = 0.1 + 0.8 * torch.rand(2, 2, 4, 12, 12)
+    FLAWS[flaw](pred, target)
+
+    def outcome(score, *cubes, waits):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                with waits:
+                    found = score(*cubes)
+            except ValueError as error:
+                return [], [str(error)]
+        values = [found] if isinstance(found, torch.Tensor) else [found[name] for name in found.names]
+        return [x.cpu() for x in values], [str(warning.message) for warning in caught]
+
+    for score in (
+        *(getattr(metrics, name) for name in ("psnr", "ssim", "sam", "cc", "rmse", "mrae")),
+        partial(metrics.ergas, scale=2),
+        partial(metrics.sam, reduction="pixel"),
+        partial(metrics.psnr, reduction="band", data_range=(-1, 4)),
+        partial(metrics.evaluate, scale=2, data_range="band_max", clamp=True),
+        partial(metrics.evaluate, protocol="sspsr"),
+    ):
+        waits = device.without_waiting(allowed=1 if flaw == "none" else 2)
+        found, said = outcome(score, pred.to(device.name), target.to(device.name), waits=waits)
+        expected, expected_said = outcome(score, pred, target, waits=nullcontext())
+        assert said == expected_said
+        torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-5, equal_nan=True)
