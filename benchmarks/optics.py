@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import mean
 
@@ -17,7 +18,8 @@ from hsirestore.degrade import PSF
 
 GAUSSIAN = PSF.gaussian(mtf=0.3)
 SENSORS = {f"Gaussian ×{scale}": (scale, GAUSSIAN) for scale in (2, 3, 4)} | {"Box ×4": (4, PSF.box())}
-SENSORS |= {f"Bicubic ×{scale}": (scale, None) for scale in (2, 4, 8)}
+SENSORS |= {f"Bicubic ×{scale}": (scale, PSF.bicubic()) for scale in (2, 4, 8)}
+BLURS = {"Bicubic": PSF.bicubic()} | {f"MTF {mtf}": PSF.gaussian(mtf) for mtf in (0.15, 0.3, 0.45)}
 
 
 def gain(result: Tensor, small: Tensor, sharp: Tensor) -> float:
@@ -26,7 +28,7 @@ def gain(result: Tensor, small: Tensor, sharp: Tensor) -> float:
     return mean_psnr(lambda x: x, [(result, sharp)]) - mean_psnr(lambda x: x, [(bicubic, sharp)])
 
 
-def back_projection(small: Tensor, scale: int, psf: PSF | None) -> Tensor:
+def back_projection(small: Tensor, scale: int, psf: PSF) -> Tensor:
     large = degrade.bicubic_upsample(small, scale)
     for _ in range(50):
         large += degrade.bicubic_upsample(small - degrade.downsample(large, scale, psf=psf), scale)
@@ -53,7 +55,7 @@ def upscaling_tables(cubes: dict[str, Tensor], device: str) -> None:
             results = {
                 "Back-projection alone": (back_projection(small, scale, psf), small),
                 "`hsirestore.upscale`": (ours, small),
-                "with noise of σ = 0.01": (upscale(noisy, scale, psf=psf or PSF.bicubic()), noisy),
+                "with noise of σ = 0.01": (upscale(noisy, scale, psf=psf), noisy),
             }
             for mtf in (0.2, 0.4) if psf is GAUSSIAN else ():
                 results[f"told an MTF of {mtf}"] = upscale(small, scale, psf=PSF.gaussian(mtf)), small
@@ -67,6 +69,20 @@ def upscaling_tables(cubes: dict[str, Tensor], device: str) -> None:
         heading(title, *SENSORS)
         for name, cells in table.items():
             row(name, *cells)
+
+
+def blind_table(cubes: list[Tensor], device: str) -> None:
+    upscale = partial(hsirestore.upscale, device=device, progress=False)
+    heading("Gain over bicubic, dB: mean (worst scene)", *BLURS)
+    for scale, sigma, is_told in product((2, 4), (0, 0.01), (False, True)):
+        cells, seeded = [], torch.Generator().manual_seed(0)
+        for psf in BLURS.values():
+            gains = []
+            for small, sharp in (upscaling_pair(cube, scale, psf) for cube in cubes):
+                noisy = degrade.gaussian_noise(small, sigma, generator=seeded)
+                gains.append(gain(upscale(noisy, scale, psf=psf if is_told else None), noisy, sharp))
+            cells.append(f"{mean(gains):.2f} ({min(gains):.2f})")
+        row(f"×{scale}{f', σ = {sigma}' if sigma else ''}, {'told the PSF' if is_told else 'no `psf`'}", *cells)
 
 
 def sharpening_table(cubes: list[Tensor], real_pair: Path | None, device: str) -> None:

@@ -91,6 +91,7 @@ def main() -> None:
             denoising_table(f"{name}, dB", {name: cubes[name]}, methods, args.seeds)
         harm_table(cubes, ours)
     if args.only in (None, "upscale"):
+        optics.blind_table(list(airborne.values()), args.device)
         optics.upscaling_tables(airborne, args.device)
     if args.only in (None, "sharpen"):
         optics.sharpening_table(list(airborne.values()), args.pair, args.device)

@@ -143,6 +143,13 @@ def test_upscale_keeps_the_bounds_and_the_no_data(run, scene):
     np.testing.assert_array_equal(result.data == -32768, (scene.data == -32768).repeat(4, 1).repeat(4, 2))
 
 
+@pytest.mark.parametrize("suffix", ["tif", "hdr", "nc", "mat", "npz", "npy"])
+def test_upscale_prints_what_it_found(run, scene, suffix):
+    found = f"in.tif: found psf: {hsirestore.estimate_psf(scene, 2)}, noise: "
+    assert run(f"upscale in.tif out.{suffix} --scale 2").startswith(found)
+    assert not run(f"upscale in.tif told.{suffix} --scale 2 --psf box")
+
+
 def test_degrade_gives_each_of_many_files_the_noise_that_compare_would(run):
     for name in "ab":
         io.write(f"{name}.tif", io.Scene(np.zeros((2, 8, 8), "f4")))

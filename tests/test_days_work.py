@@ -116,7 +116,7 @@ def test_tags_travel_through_xarray_and_a_bare_array_gets_a_history():
     hsirestore.upscale(array, 2, out="a.tif")
     assert io.read("a.tif").tags.keys() & {"sun elevation", "pixel size"} == {"sun elevation"}
     hsirestore.upscale(np.ones((2, 4, 4)), 3, band_axis=0, out="b.tif")
-    assert io.read("b.tif").tags["hsirestore history"].endswith("upscale(scale: 3)")
+    assert io.read("b.tif").tags["hsirestore history"].endswith("upscale(scale: 3) found psf: PSF.bicubic(), noise: 0")
 
 
 def test_a_command_says_how_much_of_its_result_it_clipped(run):

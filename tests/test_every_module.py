@@ -44,6 +44,7 @@ NETWORKS = (
     BLOCKS
     | BASELINES
     | {
+        "BandUpscaler": (lambda: models.BandUpscaler(2, dim=4, depth=1), FLAT),
         "SSAformer": (lambda: models.SSAformer(8, 2, **SMALL), FLAT),
         "SSAformer with skip": (lambda: models.SSAformer(8, 2, bicubic_skip=True, local_contrast=True, **SMALL), FLAT),
     }

@@ -1,13 +1,14 @@
 """Training crops. All randomness comes from torch's global generator, which the checkpoint keeps."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from benchmarks.scenes import read_cube, unit_bands
-from hsirestore import degrade
+from benchmarks.scenes import mean_psnr, read_cube, unit_bands, upscaling_pair
+from hsirestore import degrade, models, upscale
 
 VALIDATION = ("abu_airport_4", "abu_urban_3", "chikusei_64", "enmap_potsdam_c", "cave_flowers")
 
@@ -33,6 +34,14 @@ def split(folder: Path) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     if not validation or not scenes:
         raise SystemExit(f"{folder} must hold at least two .npz scenes, one to train on and one to validate")
     return scenes, validation
+
+
+def upscaling_gains(scenes: dict[str, Tensor], model: models.BandUpscaler | models.SSAformer, device: str) -> str:
+    """Of `upscale` with this network over bicubic enlargement, for each scene."""
+    ours = partial(upscale, scale=model.scale, psf=degrade.PSF.bicubic(), model=model, device=device, progress=False)
+    bicubic = partial(degrade.bicubic_upsample, scale=model.scale)
+    pairs = {name: [upscaling_pair(cube, model.scale)] for name, cube in scenes.items()}
+    return ", ".join(f"{name} {mean_psnr(ours, x) - mean_psnr(bicubic, x):+.2f} dB" for name, x in pairs.items())
 
 
 def good_bands(cube: Tensor) -> Tensor:

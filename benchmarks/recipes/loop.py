@@ -55,7 +55,7 @@ def train(
         torch.set_rng_state(state["random"])
         done = state["step"]
 
-    start = time.process_time()
+    start = time.monotonic()
     for step in range(done + 1, args.steps + 1):
         optimiser.param_groups[0]["lr"] = args.lr * min(step / 50, 1, (args.steps + 1 - step) / (0.6 * args.steps))
         optimiser.zero_grad()
@@ -68,4 +68,4 @@ def train(
             checkpoint.with_suffix(".partial").replace(checkpoint)
             models.save(model, args.output)
         if step % 2000 == 0 or step == args.steps:
-            print(f"step {step}, {time.process_time() - start:.0f} CPU seconds: {validate(model)}", flush=True)
+            print(f"step {step}, {time.monotonic() - start:.0f} s: {validate(model)}", flush=True)

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.recipes import data, loop
-from benchmarks.scenes import mean_psnr, upscaling_pair
-from hsirestore import degrade, models, upscale
+from hsirestore import degrade, models
 
 COMPACT = {
     "bands": 1,
@@ -71,17 +70,7 @@ def main() -> None:
         # The gain in dB, where a crop much flatter than its scene counts for little.
         return (error + 0.1 * bicubic + 0.03).log().mean()
 
-    def validate(model: nn.Module) -> str:
-        gains = {}
-        for name, cube in validation.items():
-            pair = [upscaling_pair(cube, args.scale)]
-            ours = mean_psnr(
-                lambda small: upscale(small, args.scale, model=model, device=args.device, progress=False), pair
-            )
-            gains[name] = ours - mean_psnr(lambda small: degrade.bicubic_upsample(small, args.scale), pair)
-        return ", ".join(f"{name} {gain:+.2f} dB" for name, gain in gains.items())
-
-    loop.train(model, loss, validate, args)
+    loop.train(model, loss, lambda model: data.upscaling_gains(validation, model, args.device), args)
 
 
 if __name__ == "__main__":

@@ -121,7 +121,7 @@ def parser() -> argparse.ArgumentParser:
     denoise.add_argument("--filled", type=Path, metavar="FILE", help="also write a scene with 1 for each filled value")
     upscale = batch_command("upscale", "enlarge a scene")
     upscale.add_argument("--scale", type=int, required=True, help="the enlargement, from 2 to 16")
-    upscale.add_argument("--psf", type=psf, help=f"the sensor's blur: {_PSFS} (default: bicubic, without noise)")
+    upscale.add_argument("--psf", type=psf, help=f"the sensor's blur: {_PSFS} (default: estimated, and printed)")
     guided = {"input": files["input"], "guide": "a finer pan, RGB or multispectral image", "output": files["output"]}
     sharpen = command("sharpen", "enlarge a scene with the detail of a finer image", **guided)
     sharpen.add_argument("--psf", type=psf, help=f"the scene's blur: {_PSFS} (default: estimated)")

@@ -16,7 +16,9 @@ from hsirestore._core.regions import ALL
 from hsirestore._core.seeding import seed_for_scene
 from hsirestore.cli._files import check_free, check_survives, open_scene, rewriting
 from hsirestore.cubes.guides import as_guide
+from hsirestore.cubes.history import FOUND
 from hsirestore.cubes.kinds import as_source
+from hsirestore.cubes.tags import HISTORY
 from hsirestore.cubes.white import check_unit_scale
 from hsirestore.degrade import PSF
 from hsirestore.io.reading import files_of
@@ -40,6 +42,9 @@ def denoise(args: Namespace) -> None:
 def upscale(args: Namespace) -> None:
     with rewriting(args, f"Upscaled ×{args.scale}") as (scene, output):
         hsirestore.upscale(scene, args.scale, psf=_psf(args), device=args.device, progress=not args.quiet, **output)
+    if args.psf is None:
+        with io.open(args.output) as result:
+            print(f"{args.input}:{FOUND}{(result.tags or {})[HISTORY].rpartition(FOUND)[2]}")
 
 
 def sharpen(args: Namespace) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -11,9 +11,12 @@ import torch
 
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.scene import Scene
-from hsirestore.cubes.tags import after_work, history_entry
+from hsirestore.cubes.scene_source import SceneSource
+from hsirestore.cubes.source import Source
+from hsirestore.cubes.tags import HISTORY, after_work, history_entry
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+FOUND = " found "
 _NO_SETTINGS = {"cube", "band_axis", "device", "progress", "out", "dtype", "overwrite"}
 _LONGEST = 80  # characters of a setting
 
@@ -39,6 +42,20 @@ def recorded(function: Function) -> Function:
         return function(*bound.args, **bound.kwargs)
 
     return cast(Function, call)
+
+
+def keeps_history(source: Source) -> bool:
+    """Inside a `recorded` function."""
+    return source.work is not None or isinstance(source, SceneSource)
+
+
+def with_findings(source: Source, findings: Mapping[str, object]) -> Source:
+    """With what a `recorded` function has found added to its entry."""
+    note = f"{FOUND}{', '.join(f'{name}: {value}' for name, value in findings.items())}"
+    if isinstance(source, SceneSource):
+        tags = dict(source.scene.tags or {})
+        return replace(source, scene=replace(source.scene, tags=tags | {HISTORY: tags[HISTORY] + note}))
+    return replace(source, work=f"{source.work}{note}")
 
 
 def _described(value: object) -> str:

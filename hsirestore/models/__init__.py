@@ -1,6 +1,7 @@
 """The networks, their blocks, the baselines, and their weights. Every block works alone, at any height and width."""
 
 from hsirestore.models.authors import from_authors
+from hsirestore.models.band_upscaler import BandUpscaler
 from hsirestore.models.baselines.fcnn3d import FCNN3D
 from hsirestore.models.baselines.gdrrn import GDRRN
 from hsirestore.models.baselines.hsdt import HSDT
@@ -9,6 +10,7 @@ from hsirestore.models.baselines.partial_dnet import PartialDNet
 from hsirestore.models.baselines.qrnn3d import QRNN3D
 from hsirestore.models.baselines.sert import SERT
 from hsirestore.models.baselines.sspsr import SSPSR
+from hsirestore.models.blur_classifier import BlurClassifier
 from hsirestore.models.channel_attention import ChannelAttention
 from hsirestore.models.component_denoiser import ComponentDenoiser
 from hsirestore.models.cross_band_attention import CrossBandAttention
@@ -31,6 +33,8 @@ __all__ = [
     "QRNN3D",
     "SERT",
     "SSPSR",
+    "BandUpscaler",
+    "BlurClassifier",
     "ChannelAttention",
     "ComponentDenoiser",
     "CrossBandAttention",

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.fx import Proxy
 from torch.utils.checkpoint import checkpoint
 
+from hsirestore._core.algebra import local_mean
 from hsirestore._core.tracing import is_transformed, one_fx_node
 from hsirestore.models._convolutions import conv1x1, conv3x3
 
@@ -49,6 +50,15 @@ def channels_last(x: Tensor) -> Tensor:
 @one_fx_node
 def at_least_float32(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+@one_fx_node
+def detail_and_contrast(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each band less its local mean, over its local contrast; and that contrast."""
+    precise = at_least_float32(x)
+    detail = precise - local_mean(local_mean(precise, 3), 3)
+    contrast = local_mean(local_mean(detail.abs(), 5), 5)
+    return (detail / (contrast + 1e-12)).to(x.dtype), contrast.to(x.dtype)
 
 
 def along_channels(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

@@ -4,12 +4,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from hsirestore._core.algebra import local_mean
 from hsirestore._core.checks import check_choice, check_integer
 from hsirestore._core.resample import enlarge
-from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._convolutions import branch_gain, conv3x3
-from hsirestore.models._layers import ChannelNorm, at_least_float32, channels_last, check_input, pixel_shuffles
+from hsirestore.models._layers import ChannelNorm, channels_last, check_input, detail_and_contrast, pixel_shuffles
 from hsirestore.models.spatial_spectral import SpatialSpectralGroup
 
 
@@ -121,7 +119,7 @@ class SSAformer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         check_input(self, x, "N, bands, H, W", self.bands)
         if self.local_contrast:
-            detail, contrast = _detail_and_contrast(x)
+            detail, contrast = detail_and_contrast(x)
             result = self._network(detail) * enlarge(contrast, self.scale)
         else:
             result = self._network(x)
@@ -131,12 +129,3 @@ class SSAformer(nn.Module):
         shallow = self.shallow(channels_last(x))
         result: Tensor = self.output(self.upsample(shallow + self.deep(shallow)))
         return result
-
-
-@one_fx_node
-def _detail_and_contrast(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Each band less its local mean, over its local contrast; and that contrast."""
-    precise = at_least_float32(x)
-    detail = precise - local_mean(local_mean(precise, 3), 3)
-    contrast = local_mean(local_mean(detail.abs(), 5), 5)
-    return (detail / (contrast + 1e-12)).to(x.dtype), contrast.to(x.dtype)

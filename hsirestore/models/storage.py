@@ -15,15 +15,20 @@ from hsirestore._core.checks import check_choice
 from hsirestore.models._convolutions import filled
 from hsirestore.models._recorded import RECORD
 from hsirestore.models.authors import Baseline
+from hsirestore.models.band_upscaler import BandUpscaler
+from hsirestore.models.blur_classifier import BlurClassifier
 from hsirestore.models.component_denoiser import ComponentDenoiser
 from hsirestore.models.man_denoiser import MANDenoiser
 from hsirestore.models.ssaformer import SSAformer
 
 FORMAT_VERSION = 2  # in 1, no block has a record of its arithmetic, which is then the paper's
 _READABLE = ("1", str(FORMAT_VERSION))
-PRETRAINED = ("man-denoiser", "ssaformer-x2", "ssaformer-x4", "ssaformer-x8", "component-denoiser")
+PRETRAINED = (
+    *("man-denoiser", "ssaformer-x2", "ssaformer-x4", "ssaformer-x8"),
+    *("component-denoiser", "upscaler-x2", "upscaler-x4", "blur-classifier"),
+)
 
-Network = SSAformer | MANDenoiser | ComponentDenoiser | Baseline
+Network = SSAformer | BandUpscaler | BlurClassifier | MANDenoiser | ComponentDenoiser | Baseline
 _ARCHITECTURES: dict[str, type[Network]] = {cls.__name__: cls for cls in get_args(Network)}
 
 
@@ -91,8 +96,9 @@ def load(path: str | os.PathLike[str], *, device: torch.device | str = "cpu") ->
 def pretrained(name: str, *, device: torch.device | str = "cpu") -> Network:
     """Load a network that ships with the package, in float32 and in evaluation mode.
 
-    `name` is `"man-denoiser"`, `"ssaformer-x2"`, `"ssaformer-x4"`, `"ssaformer-x8"` or `"component-denoiser"`.
-    The model cards say what input each one expects.
+    `name` is `"man-denoiser"`, `"ssaformer-x2"`, `"ssaformer-x4"` or `"ssaformer-x8"`, or one of the networks behind
+    the whole-cube functions: `"component-denoiser"`, `"upscaler-x2"`, `"upscaler-x4"` or `"blur-classifier"`. The model
+    cards say what input each one expects.
 
     >>> pretrained("ssaformer-x4").scale
     4

@@ -25,7 +25,7 @@ from hsirestore.noise.impulses import Impulses, fit_impulses
 from hsirestore.noise.lines import Lines, LineSums
 from hsirestore.noise.prediction import LEAST_NOISE
 from hsirestore.noise.random_noise import fit_random_noise, within_measured
-from hsirestore.noise.repeats import find_repeats, flat_pixels
+from hsirestore.noise.repeats import find_repeats, without_flat_pixels
 from hsirestore.noise.slant import Pixels, find_slant
 from hsirestore.noise.spatial import independent
 from hsirestore.noise.stripes import StripeSums, fit_stripes
@@ -88,10 +88,6 @@ class _NoiseSurvey(Surveying):
         super().__init__(shape)
         self.search = search
 
-    def counted(self, x: Tensor) -> Tensor:
-        flat = flat_pixels(x)
-        return x.masked_fill(flat, torch.nan) if flat.any() else x
-
     def conclude(self, known: Any, survey: Survey) -> Any:
         state = self.search.begin(survey, self._reading(survey))
         while self.is_complete and self.search.is_needed(state):  # the sample shows every line whole
@@ -99,11 +95,11 @@ class _NoiseSurvey(Surveying):
         return state
 
     def _reading(self, survey: Survey) -> Reading:
-        counted, twins = self.counted(survey.patches), _twins(survey)
+        counted, twins = without_flat_pixels(survey.patches), _twins(survey)
         live = (survey.high > survey.low) & (twins == torch.arange(len(twins)))
         if self.search.given is not None:
             live &= self.search.given.covariance.diagonal() > 0
-        units = self.units(survey, live)
+        units = self.units(survey._replace(patches=counted), live)
         low, high = (units.standardise(end) for end in (survey.low, survey.high))
         at_high = ((survey.high == survey.high[:, None]) * survey.at_high * live).sum(1)  # bands may share a ceiling
         repeats = find_repeats(units.standardise(counted), low, high, at_high[live])

@@ -13,6 +13,7 @@ from hsirestore._core.algebra import per_band
 from hsirestore._core.layout import Shape
 from hsirestore._core.method import Pass, Window
 from hsirestore._core.regions import Region
+from hsirestore.noise.repeats import without_flat_pixels
 
 PATCH = 8  # pixels along the side of a sampled square
 _SAMPLE_VALUES = 2**23  # in the sample, as far as that gives from the least to the most patches
@@ -30,6 +31,14 @@ def check_no_sentinel(name: str, ends: Tensor, sample: Tensor) -> None:
         usual, worst = sample.abs().where(sample != 0, torch.nan).nanmedian().nan_to_num(), ends[ends.abs().argmax()]
         if worst.abs() > _FAR_BEYOND * float(usual):
             raise ValueError(f"{name} holds {worst:g} among far smaller values; if that is no-data, mark it so")
+
+
+def extremes(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each band's least and greatest value, in `(bands, …)` with NaN for no-data. Without data, they are ±infinity."""
+    low, high = x.flatten(1).amin(1), x.flatten(1).amax(1)
+    if low.isnan().any():
+        return x.nan_to_num(torch.inf).flatten(1).amin(1), x.nan_to_num(-torch.inf).flatten(1).amax(1)
+    return low, high
 
 
 class Units(NamedTuple):
@@ -53,7 +62,7 @@ class Units(NamedTuple):
 class Survey(NamedTuple):
     """All fields are in the cube's units, and on the CPU."""
 
-    low: Tensor  # (all bands,): each band's least value
+    low: Tensor  # (all bands,): each band's least value, outside flat pixels
     high: Tensor
     at_high: Tensor  # how many pixels hold the greatest
     patches: Tensor  # (all bands, patches, PATCH, PATCH), with NaN for no-data and past the image's edge
@@ -87,16 +96,10 @@ class Surveying(Pass):
         x = values[0][0].cpu()
         if not x.nansum().isfinite() and x.isinf().any():  # the sum is a quick first look
             raise ValueError("cube must be finite, but holds infinity; mark such values as no-data")
-        counted = self.counted(x)
-        low, high = counted.amin((1, 2)), counted.amax((1, 2))
-        empty = torch.zeros(x.shape[1:])
-        if low.isnan().any():
-            raised = counted.nan_to_num(-torch.inf)
-            low, high, empty = (
-                counted.nan_to_num(torch.inf).amin((1, 2)),
-                raised.amax((1, 2)),
-                raised.amax(0).isneginf().float(),
-            )
+        counted = without_flat_pixels(x)
+        (low, high), empty = extremes(counted), torch.zeros(x.shape[1:])
+        if counted.sum().isnan():
+            empty = counted.nan_to_num(-torch.inf).amax(0).isneginf().float()
         at_high = torch.stack([torch.count_nonzero(band == top) for band, top in zip(counted, high, strict=True)])
 
         padding = (0, -x.shape[2] % PATCH, 0, -x.shape[1] % PATCH)
@@ -118,14 +121,10 @@ class Surveying(Pass):
             torch.cat([earlier.luck, later.luck]),
         ).luckiest(self.room)
 
-    def counted(self, x: Tensor) -> Tensor:
-        """`(bands, …)` values, with NaN for any that should have no say in the bands' range and units."""
-        return x
-
     def units(self, survey: Survey, live: Tensor) -> Units:
-        """Each band's median and its median distance from that, which outliers cannot move."""
+        """Each band's median and its median distance from that, which outliers cannot move. Fill must be NaN."""
         least, most = survey.low[live], survey.high[live]
-        values = self.counted(survey.patches)[live].flatten(1)
+        values = survey.patches[live].flatten(1)
         some = values[:, :: values.shape[1] // _ENOUGH_PIXELS | 1]  # an odd step, which meets every column of a patch
         centre = some.nanmedian(1).values
         centre = centre.where(~centre.isnan(), least)

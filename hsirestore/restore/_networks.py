@@ -33,7 +33,7 @@ class NetworkMethod(Method):
     @property
     def network(self) -> nn.Module:
         """Each of Dask's workers loads the shipped weights for itself."""
-        return _shipped(self.weights, self.device) if self.model is None else self.model
+        return shipped(self.weights, self.device) if self.model is None else self.model
 
     @contextmanager
     def settings(self) -> Iterator[None]:
@@ -42,5 +42,5 @@ class NetworkMethod(Method):
 
 
 @cache
-def _shipped(weights: str, device: torch.device) -> nn.Module:
+def shipped(weights: str, device: torch.device) -> nn.Module:
     return pretrained(weights, device=device)

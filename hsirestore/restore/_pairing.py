@@ -17,15 +17,17 @@ from hsirestore._core.method import Pass, Window
 from hsirestore._core.placement import Placement
 from hsirestore._core.regions import Region
 from hsirestore.degrade.psf import PSF
-from hsirestore.noise.survey import Units, check_no_sentinel
-from hsirestore.restore._enlarging import Surveyed
+from hsirestore.noise.fill import Fill, find_fill
+from hsirestore.noise.survey import Units, check_no_sentinel, extremes
 from hsirestore.restore._guide import Shift, detail, moved_back, with_room_to_shift, without_gaps
 from hsirestore.restore._registration import Explanation, register
 from hsirestore.restore._sensor import Sensor
+from hsirestore.restore._surveying import Surveyed
 
 _SIDE, _ACROSS, _KEPT = 32, 8, 12  # coarse pixels in a tile's side; tiles that are tried along an axis; and in all
 _LEAST_PIXELS = 16  # coarse ones that both images show, under which nothing is fitted
 _MOST_CHANNELS = 9  # of the guide's principal components
+_USUAL_MTF = 0.3
 _RELATED = 0.4  # the share of a channel's detail that the cube must explain
 _ROUGHER = 6  # times the first channel's ratio of fine to coarse detail, beyond which another's fine detail is noise
 
@@ -35,7 +37,8 @@ class Pairing(NamedTuple):
 
     shift: Shift
     sensor: Sensor
-    units: Units  # the guide's
+    fill: Fill  # the guide's
+    units: Units
     channels: Tensor  # (channels, the guide's bands)
     strength: Tensor  # (channels,): the variance of each before it was scaled, over that of all
     trust: Tensor  # (channels,): the share of its fine detail that is scene
@@ -64,7 +67,7 @@ class TileSurvey(Pass):
         return [Window(tile, tile, tile, self.placement.in_guide(self._fine(tile))) for tile in tiles]
 
     def measure(self, known: Surveyed, window: Window, *values: Tensor) -> list[_Tile]:
-        cube = known.units.standardise(values[0][0].cpu())
+        cube = known.units.standardise(known.fill.taken_from(values[0][0].cpu()))
         guide = self.placement.laid_out(values[1][0].cpu(), self._fine(window.reads))
         shares = [float((~x.isnan()).any(0).float().mean()) for x in (cube, guide)]
         luck = math.sin(sum(window.reads.corner) + 3 * window.reads.corner[0])  # so that full tiles come from all over
@@ -89,7 +92,9 @@ class TileSurvey(Pass):
 
 def fit_pairing(cube: Tensor, guide: Tensor, placement: Placement, told: Sensor | None) -> Pairing | None:
     """From `(bands, tiles, h, w)` of each, with NaN for no-data."""
-    units, scale = _guide_units(guide), placement.scale
+    fill, scale = _guide_fill(guide, cube, placement), placement.scale
+    guide = fill.taken_from(guide)
+    units = _guide_units(guide)
     if not units.live.any():
         return None
     if told is not None and told.is_per_band:
@@ -113,7 +118,7 @@ def fit_pairing(cube: Tensor, guide: Tensor, placement: Placement, told: Sensor 
         return None
     shift, sensor, found = register(mix(strongest, guide)[0], bands.nan_to_num_(), valid, scale, placement.rest, told)
     channels = _fit_channels(*seen(shift, sensor, found.valid), spectra_at(bands, valid).double(), found)
-    return None if channels is None else Pairing(shift, sensor, units, *(field.float() for field in channels))
+    return None if channels is None else Pairing(shift, sensor, fill, units, *(field.float() for field in channels))
 
 
 def _fit_channels(fine: Tensor, coarse: Tensor, bands: Tensor, found: Explanation) -> tuple[Tensor, ...] | None:
@@ -139,11 +144,28 @@ def _fit_channels(fine: Tensor, coarse: Tensor, bands: Tensor, found: Explanatio
     return channels, strength / strength.sum(), trust, response, gains
 
 
+def _guide_fill(guide: Tensor, cube: Tensor, placement: Placement) -> Fill:
+    """An area of one value is fill, unless the cube shows it and its edge too, as it does those of a test chart."""
+    fill, scale = find_fill(guide), placement.scale
+    if (scene := fill.taken_from(guide)) is guide:
+        return fill
+    bands, sensor = _each_tile(detail, fill_gaps(cube)), Sensor.of(PSF.gaussian(_USUAL_MTF), scale)
+
+    def unexplained(guide: Tensor) -> float:
+        brightness = _guide_units(guide).standardise(guide).mean(0)
+        seen = detail(sensor.reduced(moved_back(fill_gaps(brightness), placement.rest, scale)))
+        is_missing = F.max_pool2d(moved_back(brightness.isnan().float(), (0, 0), scale), scale) > 0.5
+        valid = ~is_missing & (4 * cube.isnan().sum(0) < len(cube))
+        return float(Explanation.of(bands, valid).unexplained(seen).norm()) if valid.sum() >= _LEAST_PIXELS else 1
+
+    return fill if unexplained(scene) < unexplained(guide) else Fill(False, fill.values[:0])
+
+
 def _guide_units(guide: Tensor) -> Units:
     """A band is left out if it is constant, or has under half the data of the fullest."""
     values = guide.flatten(1)
     count = (~values.isnan()).sum(1)
-    low, high = values.nan_to_num(torch.inf).amin(1), values.nan_to_num(-torch.inf).amax(1)
+    low, high = extremes(values)
     live = (high > low) & (2 * count > count.max())
     check_no_sentinel("guide", torch.cat([low[live], high[live]]), values)
     return Units(live, values[live].nanmean(1), (high - low)[live])

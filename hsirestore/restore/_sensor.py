@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hsirestore._core.caching import cached
 from hsirestore._core.regions import spans
 from hsirestore._core.resample import enlarge, mirrored
 from hsirestore._core.stencil import Stencil, outer
@@ -18,6 +19,7 @@ _WEAKEST = 0.05  # the response under which a frequency is only partly restored;
 _ALIASED = 0.7  # and the same as a share of what the sensor passes there, aliases included
 _LOPSIDED = 0.4  # the weight of a PSF's asymmetry; chosen on turned and off-centre kernels
 _RINGING = 12  # coarse pixels, within which the inverse of a usual PSF dies away
+_CACHED = 2**19  # values that a CPU transforms at once
 _BANDS_AT_ONCE = 8  # whose own responses are held
 
 
@@ -134,11 +136,19 @@ def padded_size(x: Tensor) -> tuple[int, int]:
 
 
 def filtered(x: Tensor, response: Tensor) -> Tensor:
-    """`x`, with mirrored borders, times a `response` at the frequencies of its `padded_size`."""
-    (height, width), size = x.shape[1:], padded_size(x)
-    rows, columns = (
-        mirrored(torch.arange(new, device=x.device) - _RINGING, old) for new, old in zip(size, x.shape[1:], strict=True)
-    )
-    padded = x.gather(2, columns.expand(len(x), height, -1)).index_select(1, rows)
-    result: Tensor = torch.fft.irfft2(torch.fft.rfft2(padded).mul_(response.to(x.device)), size)
-    return result[:, _RINGING : _RINGING + height, _RINGING : _RINGING + width]
+    """`x`, with mirrored borders, times a `response` at the frequencies of its `padded_size`, or a stack of them."""
+    (channels, height, width), size = x.shape, padded_size(x)
+    (pixels,), result = _padding(height, width, *size, x.device), x.new_empty(*response.shape[:-3], *x.shape)
+    response = response.to(x.device).expand(*response.shape[:-3], channels, -1, -1)
+    for run in spans(channels, max(1, _CACHED // len(pixels)) if x.is_cpu else channels):
+        padded = x[run].flatten(1).gather(1, pixels.expand(run.stop - run.start, -1)).view(-1, *size)
+        whole = torch.fft.irfft2(torch.fft.rfft2(padded) * response[..., run, :, :], size)
+        result[..., run, :, :] = whole[..., _RINGING : _RINGING + height, _RINGING : _RINGING + width]
+    return result
+
+
+@cached
+def _padding(height: int, width: int, tall: int, wide: int, device: torch.device) -> tuple[Tensor]:
+    """Which pixel of an image each one of the padded image is."""
+    rows, columns = (mirrored(torch.arange(new) - _RINGING, old) for new, old in ((tall, height), (wide, width)))
+    return ((rows[:, None] * width + columns).flatten().to(device),)

@@ -12,21 +12,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.algebra import cosine_transform, mix, noise_edge, principal_axes, second_moments
-from hsirestore._core.gaps import fill_gaps
+from hsirestore._core.algebra import cosine_transform, mix, noise_edge, per_band, principal_axes, second_moments
 from hsirestore.noise.covariance import MANY_BANDS, BandNoise, fit_band_noise
 from hsirestore.noise.prediction import LEAST_NOISE
 from hsirestore.noise.survey import PATCH
+from hsirestore.restore._guide import detail
 from hsirestore.restore._sensor import SCENE_SLOPE, Sensor, filtered, frequencies, padded_size
 
 _MIDDLE, _FINEST = 5, 10  # the sum of a cosine's two wave numbers, which run from 0 to 7, from which it counts as such
-_PATCHY = 0.05  # the share of a patch that may be missing, beyond that of the fullest
+_SMOOTHING, _USUAL = 1 / 3, 2  # the share of its detail that the noise loses, up to so many σ
 _SIGNIFICANT = 2  # standard errors
 _TELLING = 3  # the ratio of middle to finest detail, from which blurred noise can be told from noise that is not
 _LEAST_FADING = 1.1  # of that ratio, since `_noise` divides by its excess over 1
 
 
 class Signal(NamedTuple):
+    sigma: Tensor  # (bands,): of the noise
     analyse: Tensor  # (components, bands): to the components that rise above the noise, which is 1 in each
     compose: Tensor  # (bands, components): and back
     share: Tensor  # (components, PATCH, PATCH): how much of each cosine is scene
@@ -34,33 +35,33 @@ class Signal(NamedTuple):
     def split(self, x: Tensor, sensor: Sensor) -> tuple[Tensor, Tensor]:
         """The scene in `(bands, h, w)`, which is to be sharpened, and the noise that is only to be enlarged.
 
-        That is as much noise as leaves no frequency weaker than bicubic enlargement would, since this is no denoiser.
+        This is no denoiser: the noise is all that the sharpened scene leaves of the cube, smoothed about as much as by
+        bilinear enlargement. That keeps local sums, and takes only a noise's worth from a rare spectrum among it.
         """
         down, across = (_between_cosines(side.abs()).to(x.device) for side in frequencies(padded_size(x)))
         share = down @ self.share @ across.T
         covered = (share * sensor.inverse(padded_size(x)).abs().to(x.device)).clamp(max=1)
-        scene, rest = (mix(self.compose, filtered(mix(self.analyse, x), response)) for response in (share, covered))
-        return scene, x - rest
+        scene, rest = filtered(mix(self.analyse, x), torch.stack([share, covered]))
+        noise, limit = mix(-self.compose, rest).add_(x), _USUAL * per_band(self.sigma, x)
+        return mix(self.compose, scene), noise.sub_(detail(noise.clamp(-limit, limit)), alpha=_SMOOTHING)
 
 
 def fit_signal(patches: Tensor, sensor: Sensor) -> Signal | None:
-    """From a `(bands, patches, PATCH, PATCH)` sample with NaN for no-data. `None` if it shows no noise."""
-    missing = patches.isnan().float().mean((0, 2, 3))
-    patches = fill_gaps(patches[:, missing <= missing.min() + _PATCHY])
+    """From a `(bands, patches, PATCH, PATCH)` sample without gaps. `None` if it shows no noise."""
     waves, order = cosine_transform(patches), torch.arange(PATCH)[:, None] + torch.arange(PATCH)
     noise = _noise(waves, order, _fading(sensor, order, len(waves)))
     if noise is None:
         return None
 
     whiten, colour = noise.whitening()
-    detail = waves[..., order > 0].flatten(1)
-    variances, axes = principal_axes(whiten @ second_moments(detail) @ whiten.T)
-    axes = axes[:, : max(1, int((variances > noise_edge(*detail.shape)).sum()))]
+    varying = waves[..., order > 0].flatten(1)
+    variances, axes = principal_axes(whiten @ second_moments(varying) @ whiten.T)
+    axes = axes[:, : max(1, int((variances > noise_edge(*varying.shape)).sum()))]
     analyse = (axes.T @ whiten).float()
     power = mix(analyse, waves).square().mean(1)
     # Each cosine is averaged with those around it, on a log scale since the power falls steeply.
     power = F.avg_pool2d(F.pad(power.clamp(min=1e-9).log(), [1] * 4, "replicate"), 3, 1).exp()
-    return Signal(analyse, (colour @ axes).float(), (1 - 1 / power).clamp(min=0))
+    return Signal(noise.sigma.float(), analyse, (colour @ axes).float(), (1 - 1 / power).clamp(min=0))
 
 
 def _noise(waves: Tensor, order: Tensor, ratio: float) -> BandNoise | None:

@@ -15,14 +15,14 @@ from hsirestore._core.placement import Placement
 from hsirestore.cubes.guides import as_guide
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.source import Cube, CubeLike, Source
-from hsirestore.degrade.psf import PSF, check_psf
-from hsirestore.models import SSAformer
-from hsirestore.restore._enlarging import MAX_SCALE, CubeSurvey, Enlargement, Enlarging, Estimate, Surveyed
+from hsirestore.cubes.source import Cube, CubeLike
+from hsirestore.degrade.psf import PSF
+from hsirestore.restore._enlarging import MAX_SCALE, Detail, Enlarging, Estimate, Upscaler
 from hsirestore.restore._guide import with_room_to_shift
 from hsirestore.restore._injection import Injection
 from hsirestore.restore._pairing import Pairing, TileSurvey
 from hsirestore.restore._sensor import Sensor
+from hsirestore.restore._surveying import CubeSurvey, Enlargement, Surveyed
 from hsirestore.runner import Output, run
 
 
@@ -36,7 +36,7 @@ def sharpen(
     band_axis: int | None = None,
     device: torch.device | str | None = None,
     progress: bool = True,
-    model: SSAformer | None = None,
+    model: Upscaler | None = None,
     out: Any = None,
     dtype: DTypeLike | None = None,
     overwrite: bool = False,
@@ -56,7 +56,7 @@ def sharpen(
         band_axis: Where an array has its bands; it serves both.
         device: Where to work; by default, where the cube is. The result is on the cube's device.
         progress: Show a bar if the work takes long.
-        model: A one-band float32 network on `device`, to use in place of the shipped one.
+        model: A float32 `BandUpscaler` or one-band `SSAformer` on `device`, to use in place of the shipped one.
         out: What to fill tile by tile and return: a float array such as a memory map, a scene from `io.create`, or
             the path of a file.
         dtype: The type of that file, if not floats.
@@ -71,8 +71,7 @@ def sharpen(
     """
     source = as_source(cube, band_axis=band_axis, mask=mask)
     finer, placement = as_guide(guide, source, band_axis, MAX_SCALE)
-    psf = None if psf is None else check_psf(psf).for_bands(source.shape[1])
-    method = _Sharpening(placement, psf, model, source, device)
+    method = _Sharpening(placement, psf, model, source.shape, source.work_device(device))
     result: Cube = run(method, source, Output(out, dtype, overwrite), progress, finer)
     return result
 
@@ -88,25 +87,18 @@ class _Sharpening(Enlarging):
     label = "sharpening"
 
     def __init__(
-        self,
-        placement: Placement,
-        psf: PSF | None,
-        model: SSAformer | None,
-        source: Source,
-        device: torch.device | str | None,
+        self, placement: Placement, psf: PSF | None, model: Upscaler | None, shape: Shape, device: torch.device
     ) -> None:
-        self.placement, self.unguided = placement, Sensor.of(psf or PSF.bicubic(), placement.scale)
-        self.told = None if psf is None else self.unguided
-        super().__init__(placement.scale, self.unguided.reach, model, source.shape, source.work_device(device))
+        super().__init__(placement.scale, psf, model, shape, device)
+        self.placement = placement
 
     def fit(self, shape: Shape) -> Sequence[Pass]:
-        return [CubeSurvey(shape, self.scale), TileSurvey(self.placement, self.told, self.finish)]
+        return [CubeSurvey(shape), TileSurvey(self.placement, self.told, self.finish)]
 
     def finish(self, surveyed: Surveyed, pairing: Pairing | None) -> _Fit:
         if pairing is None:
-            return _Fit(surveyed.enlargement(self.unguided, spares_noise=self.told is not None), None)
-        sensor, known = self.told or pairing.sensor, pairing.gains @ pairing.response
-        return _Fit(surveyed.enlargement(sensor, spares_noise=True, known=known), pairing)
+            return _Fit(surveyed.enlargement(self.told or Sensor.of(surveyed.psf(self.scale), self.scale)), None)
+        return _Fit(surveyed.enlargement(self.told or pairing.sensor, pairing.gains @ pairing.response), pairing)
 
     def windows(self, shape: Shape) -> Sequence[Window]:
         return [
@@ -115,10 +107,10 @@ class _Sharpening(Enlarging):
         ]
 
     def apply(self, fit: _Fit, window: Window, x: Tensor, guide: Tensor) -> Tensor:
-        x = x[0].contiguous()
-        if fit.pairing is None:
-            return self.upscaled(fit.enlargement, window, x)
-        estimate, pairing = cast(Estimate, self.estimate(fit.enlargement, x)), on_device(fit.pairing, self.device)
-        guide = self.placement.laid_out(guide[0], with_room_to_shift(window.reads, self.scale))
-        injection = Injection(fit.pairing.units.standardise(guide).to(self.device), pairing, estimate, self.network)
-        return self.assembled(fit.enlargement, window, x, lambda bands: estimate.fine(bands, injection.of(bands)))
+        def guided(estimate: Estimate) -> Detail:
+            pairing = cast(Pairing, fit.pairing)
+            laid_out = self.placement.laid_out(guide[0], with_room_to_shift(window.reads, self.scale))
+            standard = pairing.units.standardise(pairing.fill.taken_from(laid_out)).to(self.device)
+            return Injection(standard, on_device(pairing, self.device), estimate, self.network).of
+
+        return self.enlarged(fit.enlargement, window, x[0].contiguous(), guided if fit.pairing else None)

@@ -1,7 +1,7 @@
 """Super-resolution of any cube with the shipped weights."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import torch
 from numpy.typing import DTypeLike
@@ -9,16 +9,17 @@ from torch import Tensor
 
 from hsirestore._core.batches import Mask
 from hsirestore._core.checks import check_integer
-from hsirestore._core.layout import Shape
+from hsirestore._core.devices import CPU
+from hsirestore._core.layout import Shape, check_one_image
 from hsirestore._core.method import Pass, Window
-from hsirestore.cubes.history import recorded
+from hsirestore.cubes.history import keeps_history, recorded, with_findings
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.source import Cube, Source
-from hsirestore.degrade.psf import PSF, check_psf
-from hsirestore.models import SSAformer
-from hsirestore.restore._enlarging import MAX_SCALE, CubeSurvey, Enlargement, Enlarging, Surveyed
+from hsirestore.cubes.source import Cube, CubeLike
+from hsirestore.degrade.psf import PSF
+from hsirestore.restore._enlarging import MAX_SCALE, Enlarging, Upscaler
 from hsirestore.restore._sensor import Sensor
-from hsirestore.runner import Output, run
+from hsirestore.restore._surveying import CubeSurvey, Enlargement, Surveyed
+from hsirestore.runner import Output, fit, run
 
 
 @recorded
@@ -31,27 +32,27 @@ def upscale(
     band_axis: int | None = None,
     device: torch.device | str | None = None,
     progress: bool = True,
-    model: SSAformer | None = None,
+    model: Upscaler | None = None,
     out: Any = None,
     dtype: DTypeLike | None = None,
     overwrite: bool = False,
 ) -> Cube:
     """Enlarge the height and width, and undo the sensor's blur, for any band count, size and units.
 
-    SSAformer enlarges the means of a few groups of adjacent bands, and each band takes its detail from them by
-    regression. Then every band is corrected so that `downsample(result, scale, psf=psf)` gives the cube back, except
-    that no band goes lower than bicubic enlargement takes it.
+    The blur and the noise are found from the cube, and the noise is enlarged without being sharpened. A network
+    enlarges the means of a few groups of adjacent bands, and each band takes its detail from them by regression. Then
+    every band is corrected so that `downsample(result, scale, psf=psf)` gives the cube back, to within its noise. No
+    band goes below its own least value.
 
     Args:
         cube: Any kind of cube, which comes back as the same kind. Its bad bands are enlarged by repeating pixels.
         scale: A whole factor from 2 to 16.
-        psf: The sensor's blur, for all bands or for each. With it, the cube's noise is measured, and is enlarged
-            without being sharpened. Without it, the cube is taken for a bicubic reduction that has no noise.
+        psf: The sensor's blur, for all bands or for each, if it is known. By default, that of `estimate_psf`.
         mask: True where valid, per pixel or per value. No-data, NaN included, comes back as NaN.
         band_axis: Where an array has its bands.
         device: Where to work; by default, where the cube is. The result is on the cube's device.
         progress: Show a bar if the work takes long.
-        model: A one-band float32 network on `device`, to use in place of the shipped one.
+        model: A float32 `BandUpscaler` or one-band `SSAformer` on `device`, to use in place of the shipped one.
         out: What to fill tile by tile and return: a float array such as a memory map, a scene from `io.create`, or
             the path of a file.
         dtype: The type of that file, if not floats.
@@ -62,27 +63,67 @@ def upscale(
         torch.Size([50, 36, 48])
     """
     scale, source = check_integer("scale", scale, 2, MAX_SCALE), as_source(cube, band_axis=band_axis, mask=mask)
-    method = _Upscaling(
-        scale, None if psf is None else check_psf(psf).for_bands(source.shape[1]), model, source, device
+    method, output = (
+        _Upscaling(scale, psf, model, source.shape, source.work_device(device)),
+        Output(out, dtype, overwrite),
     )
-    result: Cube = run(method, source, Output(out, dtype, overwrite), progress)
+    # The history is written before the values are. A lazy result has not been measured by then.
+    if psf is None and keeps_history(source) and (out is not None or not source.is_lazy):
+        output.check(source, method.result_shape(source.shape))
+        method.fitted = fit(method, source, progress)
+        source = with_findings(source, method.fitted.findings())
+    result: Cube = run(method, source, output, progress)
     return result
+
+
+def estimate_psf(
+    cube: CubeLike, scale: int, *, mask: Mask = None, band_axis: int | None = None, progress: bool = True
+) -> PSF:
+    """The blur that `upscale` finds in one image: a Gaussian with an MTF for each axis, a box, or bicubic.
+
+    It is the one that is expected to lose the fewest dB. Where the cube leaves doubt, it is therefore sharper than the
+    likeliest, and it is no calibration of the sensor. A lazy cube is measured at once.
+
+    Args:
+        cube: Any kind of cube that holds one image.
+        scale: By which it is to be enlarged, from 2 to 16.
+        mask: True where valid, per pixel or per value.
+        band_axis: Where an array has its bands.
+        progress: Show a bar if the work takes long.
+
+    Examples:
+        >>> from hsirestore import degrade, io
+        >>> estimate_psf(degrade.bicubic_downsample(io.sample(), 2), 2)
+        PSF.bicubic()
+    """
+    scale, source = check_integer("scale", scale, 2, MAX_SCALE), as_source(cube, band_axis=band_axis, mask=mask)
+    check_one_image(source.shape)
+    found: _Fit = fit(_Upscaling(scale, None, None, source.shape, CPU), source, progress)
+    return cast(PSF, found.psf)
+
+
+class _Fit(NamedTuple):
+    enlargement: Enlargement
+    psf: PSF | None  # if it was not told
+
+    def findings(self) -> dict[str, object]:
+        """The noise is the median of the bands' σ."""
+        signal, spread = self.enlargement.signal, self.enlargement.units.spread
+        return {"psf": self.psf, "noise": f"{0 if signal is None else (signal.sigma * spread).median():.3g}"}
 
 
 class _Upscaling(Enlarging):
     label = "upscaling"
-
-    def __init__(
-        self, scale: int, psf: PSF | None, model: SSAformer | None, source: Source, device: torch.device | str | None
-    ) -> None:
-        self.sensor, self.spares_noise = Sensor.of(psf or PSF.bicubic(), scale), psf is not None
-        super().__init__(scale, self.sensor.reach, model, source.shape, source.work_device(device))
+    fitted: _Fit | None = None  # if that was done ahead
 
     def fit(self, shape: Shape) -> Sequence[Pass]:
-        return [CubeSurvey(shape, self.scale, self.finish)]
+        return [] if self.fitted else [CubeSurvey(shape, self.finish)]
 
-    def finish(self, surveyed: Surveyed) -> Enlargement:
-        return surveyed.enlargement(self.sensor, self.spares_noise)
+    def finish(self, surveyed: Surveyed) -> _Fit:
+        if self.told:
+            return _Fit(surveyed.enlargement(self.told), None)
+        psf = surveyed.psf(self.scale)
+        return _Fit(surveyed.enlargement(Sensor.of(psf, self.scale)), psf)
 
-    def apply(self, fit: Enlargement, window: Window, x: Tensor) -> Tensor:
-        return self.upscaled(fit, window, x[0].contiguous())
+    def apply(self, fit: _Fit, window: Window, x: Tensor) -> Tensor:
+        return self.enlarged((self.fitted or fit).enlargement, window, x[0].contiguous())

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
+from hsirestore._core.checks import check_absent
 from hsirestore._core.layout import Shape, Zoom
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.scene import Scene
@@ -39,11 +41,17 @@ class Output:
         if self.dtype is not None and not isinstance(self.out, str | os.PathLike):
             raise ValueError("dtype is the type of a file, so out must be a path")
 
+    def check(self, source: Source, shape: Shape) -> None:
+        """Refuse what can be seen to be wrong before any work."""
+        if isinstance(self.out, str | os.PathLike):
+            check_absent(Path(self.out), self.overwrite)
+        elif self.out is not None:
+            _check_out(self.out, source, shape)
+
     @contextmanager
     def opened(self, source: Source, shape: Shape, zoom: Zoom) -> Iterator[Sink]:
         """Check that the result can go there, and yield what takes it. A file appears only if the block succeeds."""
-        if self.out is not None and not isinstance(self.out, str | os.PathLike):
-            _check_out(self.out, source, shape)
+        self.check(source, shape)
         if isinstance(self.out, str | os.PathLike | Scene):
             from hsirestore.runner.files import storing
 

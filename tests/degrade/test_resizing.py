@@ -93,3 +93,15 @@ def test_taps_from_inference_mode_or_of_fake_tensors_do_not_spoil_later_calls():
     results = enlarge(cube, 3), degrade.bicubic_upsample(cube, 3)
     torch.testing.assert_close(*results)
     torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), cube) for x in results))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_a_cuda_graph_of_an_enlargement_outlives_the_kept_taps():
+    cube, graph = torch.rand(1, 2, 9, 9, device="cuda"), torch.cuda.CUDAGraph()
+    expected = enlarge(cube, 2)
+    with torch.cuda.graph(graph):
+        found = enlarge(cube, 2)
+    for side in range(1, 99):
+        enlarge(cube.new_ones(1, 1, side, side), 2)
+    graph.replay()
+    assert found.equal(expected)

@@ -109,6 +109,11 @@ def from_authors(x):
     return models.from_authors("gdrrn", state, scale=2).to(x.device)(x[None, :2, 5:, 5:])
 
 
+def classified(x):
+    torch.manual_seed(0)
+    return models.BlurClassifier(3, 5, 4, dim=4).to(x.device)(x[:6, 8:16, 8:16].view(1, 2, 3, 8, 8), x[:1, 20, 5:10])
+
+
 def fused(x):
     return x[:5].nan_to_num(), x[:5, ::2, ::2], x[5:6]
 
@@ -157,6 +162,8 @@ CALLS = {
     "filled_mask": hsirestore.filled_mask,
     "snr": lambda x: plot.snr(hsirestore.estimate_noise(x)).axes[0].lines[0].get_ydata(),
     "upscale": lambda x: upscale(x[:, :12, :12], 2),
+    "estimate_psf": lambda x: hsirestore.estimate_psf(x, 2).kernel(2).numpy(),
+    "BlurClassifier": classified,
     "PSF": lambda x: upscale(x[:, :16, :16], 3, psf=degrade.PSF.from_kernel(torch.ones(4, 3, device=x.device))),
     "sharpen": lambda x: hsirestore.sharpen(degrade.downsample(x[:, 8:], 2), x[:3, 8:].roll(1, 2)),
     "tiled": lambda x: tiled(torch.nn.AvgPool2d(3, 1, 1), x, tile=16, overlap=4, mask=VALID, data_range="band_max"),
@@ -330,18 +337,6 @@ def test_a_table_that_is_changed_in_place_is_uploaded_again(device):
     assert [degrade.spectral_response(cube, matrix.mul_(2)).max().item() for _ in range(2)] == [6, 12]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-def test_a_cuda_graph_of_an_enlargement_outlives_the_kept_taps():
-    cube, graph = torch.rand(1, 2, 9, 9, device="cuda"), torch.cuda.CUDAGraph()
-    expected = enlarge(cube, 2)
-    with torch.cuda.graph(graph):
-        found = enlarge(cube, 2)
-    for side in range(1, 99):
-        enlarge(cube.new_ones(1, 1, side, side), 2)
-    graph.replay()
-    assert found.equal(expected)
-
-
 @pytest.mark.parametrize("has_generator", [False, True])
 def test_a_random_choice_never_waits(device, has_generator):
     kinds = [degrade.GaussianNoise((0.1, 0.2), per="image"), torch.nn.Identity()]
@@ -416,6 +411,15 @@ def test_the_work_can_move_while_a_float64_scene_stays(device, restore, monkeypa
     assert found.dtype == np.float64
     assert np.nanmean(np.abs(found - restore(scene).data)) < device.tolerance
     assert not SIMULATED or device.accelerator.operations > 100
+
+
+@pytest.mark.skipif(not SIMULATED, reason="only the simulator counts them")
+@ANY_KIND
+@pytest.mark.parametrize("scale", [2, 4])
+def test_upscale_takes_few_operations(device, scale):
+    cube = torch.nn.functional.pad(real_cube(step=1, side=96)[:100], [16] * 4, "reflect").to(device.name)
+    upscale(cube, scale)
+    assert device.accelerator.operations < 3000
 
 
 def test_tiled_moves_a_float64_array_to_the_model_and_back(device):

@@ -8,6 +8,7 @@ import torch
 
 from hsirestore import degrade, models
 from hsirestore.models.storage import PRETRAINED
+from hsirestore.restore._blur import evidence
 from tests.helpers import ROOT, psnr, real_cube, shaken
 
 
@@ -98,10 +99,13 @@ def test_stored_files_give_their_outputs_and_again_once_saved_anew(name):
 def test_shipped_weights_are_small_and_work_in_float16(name):
     assert (Path(models.__file__).parent / "weights" / f"{name}.safetensors").stat().st_size < 2_000_000
     model = models.pretrained(name)
-    x = real_cube(side=16)[None, : {"man-denoiser": 20, "component-denoiser": 12}.get(name, 1)].half()
+    inputs = [real_cube(side=16)[None, : {"man-denoiser": 20, "component-denoiser": 12}.get(name, 1)].half()]
+    if name == "blur-classifier":
+        inputs = [x[None].half() for x in evidence(real_cube(side=24).unfold(1, 8, 8).unfold(2, 8, 8).flatten(1, 2), 2)]
     with torch.no_grad():
-        torch.testing.assert_close(model(x.float()), model.half()(x).float(), atol=0.02, rtol=0)
-        assert model(torch.zeros_like(x)).isfinite().all()
+        expected = model(*(x.float() for x in inputs))
+        torch.testing.assert_close(expected, model.half()(*inputs).float(), atol=0.02, rtol=0)
+        assert model(*map(torch.zeros_like, inputs)).isfinite().all()
 
 
 def test_the_shipped_denoiser_removes_case_4():

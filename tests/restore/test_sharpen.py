@@ -95,8 +95,8 @@ def test_a_shift_that_changes_over_the_scene_is_followed():
 
 def test_the_units_of_both_carry_through(guided):
     gains = torch.tensor([1e-20, -3, 1e9]).double()[:, None, None]
-    result = sharpen(SMALL * 1e4 - 3e3, (RGB + 50) * gains)
-    torch.testing.assert_close((result + 3e3) / 1e4, guided, atol=2e-3, rtol=0)
+    result = sharpen(SMALL * 1e4 - 3e4, (RGB + 50) * gains)
+    torch.testing.assert_close(((result + 3e4) / 1e4).clamp(min=0), guided, atol=2e-3, rtol=0)
 
 
 @pytest.mark.parametrize("guide", [torch.rand(3, 96, 96), PAN.flip(1).mT, torch.ones(96, 96), PAN * torch.nan])

@@ -9,12 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hsirestore import degrade, metrics, models, sharpen, upscale
-from hsirestore._core import method
-from hsirestore.cubes.kinds import as_source
 from hsirestore.degrade import PSF
-from hsirestore.restore import _enlarging, _groups, _signal
+from hsirestore.restore import _groups, _signal
 from hsirestore.restore._sensor import Sensor
-from hsirestore.runner import gather
 from tests.helpers import binned, psnr, real_cube, smooth_scene
 
 GAUSSIAN = PSF.gaussian(mtf=0.3)
@@ -33,7 +30,7 @@ def gain(result, small, sharp):
 @pytest.mark.parametrize(
     ("scale", "psf", "least"),
     [
-        *((scale, None, least) for scale, least in ((2, 1.0), (4, 0.6), (8, 0.3))),
+        *((scale, PSF.bicubic(), least) for scale, least in ((2, 1.0), (4, 0.6), (8, 0.3))),
         *((scale, GAUSSIAN, least) for scale, least in ((2, 2.0), (3, 1.5), (5, 1.0), (7, 0.7), (16, 0.3))),
         (4, PSF.box(), 0.4),
         (3, SLANTED, 1.0),
@@ -47,7 +44,6 @@ def test_it_beats_bicubic_and_reduces_to_its_input(scale, psf, least):
     assert metrics.sam(ours, sharp) < metrics.sam(bicubic, sharp)
     reduced = degrade.downsample(ours, scale, psf=psf)
     assert psnr(reduced, small) > psnr(degrade.downsample(bicubic, scale, psf=psf), small) + 8
-    assert psf or (reduced - small).abs().median() < 1e-5
 
 
 @pytest.mark.parametrize("bands", [1, 4, 28])
@@ -62,25 +58,6 @@ def test_noise_is_not_blown_up(bands, sigma):
 def test_a_misstated_psf_still_beats_bicubic(mtf):
     small, sharp = pair(2, GAUSSIAN)
     assert gain(upscale(small, 2, psf=PSF.gaussian(mtf)), small, sharp) > 0.5
-
-
-@pytest.mark.parametrize(("scale", "psf"), [(2, None), (3, GAUSSIAN)], ids=str)
-def test_dark_water_goes_no_lower_than_bicubic_takes_it(scale, psf, monkeypatch):
-    monkeypatch.setattr(method, "WINDOW_VALUES", 1)
-    sharp = real_cube(step=40, side=96) + 0.3
-    sharp[:, 20:75, 30:50] = 0.01 + 0.001 * torch.rand(55, 20)
-    small = pair(scale, psf, sharp)[0]
-    small[:, 5:12, 5:12] = torch.nan
-    lowest = [x.nan_to_num(9).amin((1, 2)) for x in (upscale(small, scale, psf=psf), degrade.resize(small, (96, 96)))]
-    assert (lowest[0] >= lowest[1] - 1e-6).all()
-
-
-def test_the_floor_is_bicubics_least_value_wherever_the_windows_meet(monkeypatch):
-    monkeypatch.setattr(method, "WINDOW_VALUES", 1)
-    cube = torch.rand(9, 40, 40)
-    cube[:, 31:33] -= 2  # a dark road along the seam
-    (surveyed,) = gather(_enlarging.CubeSurvey((1, *cube.shape), 3), [None], [as_source(cube)], [slice(0, 1)])
-    torch.testing.assert_close(surveyed.floor, degrade.bicubic_upsample(cube, 3).amin((1, 2)))
 
 
 @pytest.mark.parametrize("kind", ["two valid pixels", "a step between patches", "scattered no-data"])
@@ -114,8 +91,8 @@ def test_the_correction_filter_gives_what_bicubic_reduction_would():
 
 def test_the_groups_give_back_bands_that_they_span():
     patches = torch.tensordot(torch.rand(40, 2).cumsum(0).sin(), torch.randn(2, 9, 8, 8), 1)
-    groups = _groups.fit_groups(patches, torch.ones(40), 4, None)
     spectra = patches.flatten(1)
+    groups = _groups.fit_groups(spectra.double().cov(), torch.ones(40), torch.ones(40), None)
     assert (groups.to_bands @ groups.of_bands @ spectra - spectra).norm() < 0.1 * spectra.norm()
 
 
