@@ -63,6 +63,11 @@ def cosine_transform(x: Tensor) -> Tensor:
     return cosines @ x @ cosines.T
 
 
+def steps(patches: Tensor) -> Tensor:
+    """`(bands, n)`: the differences between neighbours in `(bands, patches, h, w)`."""
+    return torch.cat([patches.diff(dim=axis).flatten(1) for axis in (2, 3)], 1)
+
+
 def second_moments(spectra: Tensor) -> Tensor:
     """`x xᵀ` averaged over the columns of `(bands, n)`, in float64."""
     wide = spectra.double()

@@ -23,7 +23,7 @@ from torch import Tensor
 from hsirestore._core.algebra import any_along, spectra_at
 
 FLAT_BANDS = 4  # with fewer, one value in every band of a pixel may well be chance
-MOST_VALUES = 4  # of each meaning, in a band
+_MOST_VALUES = 4  # of each meaning, in a band
 _LEAST_COUNT = 8  # in the sample: one column of one patch
 _SPIKE = 5  # a value recurs if it is this many times as common as those next to it in the histogram
 _LEAST_SCATTERED = 0.002  # the share of a band from which a scattered value is stuck; rarer ones count as impulses
@@ -118,7 +118,7 @@ def in_long_runs(mask: Tensor) -> Tensor:
 def find_repeats(sample: Tensor, low: Tensor, high: Tensor, at_high: Tensor) -> Repeats:
     """From `(bands, patches, h, w)` and each band's extremes over the whole image, all in standard units."""
     bands = len(sample)
-    staying, stuck = (sample.new_full((MOST_VALUES, bands), torch.nan) for _ in range(2))
+    staying, stuck = (sample.new_full((_MOST_VALUES, bands), torch.nan) for _ in range(2))
     floor, ceiling = (sample.new_full((bands,), torch.nan) for _ in range(2))
     histograms = [_Histogram(*np.unique(values[~np.isnan(values)], return_counts=True)) for values in sample.numpy()]
     photon = _photon_sizes(sample, histograms)
@@ -180,7 +180,7 @@ def _spikes(levels: NDArray[Any], counts: NDArray[Any]) -> list[float]:
     padded = np.pad(counts, 2)
     around = np.max([padded[start:][: len(counts)] for start in (0, 1, 3, 4)], 0)
     often = (counts > _SPIKE * around) & (counts >= _LEAST_COUNT)
-    return [float(value) for value in levels[often][np.argsort(-counts[often], kind="stable")][:MOST_VALUES]]
+    return [float(value) for value in levels[often][np.argsort(-counts[often], kind="stable")][:_MOST_VALUES]]
 
 
 def _meaning(patches: Tensor, value: float, is_floor: bool, is_ceiling: bool) -> Meaning | None:

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.algebra import cosine_transform, mix, principal_axes, second_moments
+from hsirestore._core.algebra import cosine_transform, mix, principal_axes, second_moments, steps
 from hsirestore._core.devices import CPU
 from hsirestore.degrade.psf import PSF
 from hsirestore.noise.prediction import unique_variance
@@ -22,18 +22,29 @@ BLURS = [*map(PSF.gaussian, MTFS), PSF.bicubic(), PSF.box()]  # in the order of 
 COMPONENTS = 3  # whose patches the network sees
 MOST_BANDS, MOST_PATCHES = 128, 36  # as in training; more patches are used, but bring no more confidence
 _BEYOND = 0.3  # the error that is left under the right blur, in the units of `_losses`; it fits what wrong MTFs cost
+_BLOCKY, _BANDS = 0.7, 16  # of all steps by their size, and in at most so many bands
 _ALIKE = 0.05  # dB, which a blur that differs between the axes must be expected to gain
 _RANKS = [1, 2, 3, 5, 8, 14, 24]  # at which the components are cut into runs, each with one power spectrum
 
 
 def estimate_blur(patches: Tensor, scale: int) -> PSF:
     """From a `(bands, patches, h, w)` sample without gaps."""
+    if _is_blocky(patches):
+        return PSF.box()
     network, inputs = shipped("blur-classifier", CPU), [x[None] for x in evidence(patches, scale)]
     logits = (network(*inputs)[0] + network(*transposed(*inputs))[0].flip(0)) / 2
     expected = logits.softmax(1) @ _losses(scale)
     (least, (down, across)), both = expected[:, : len(MTFS)].min(1), expected.sum(0)
     best = int(both.argmin())
     return BLURS[best] if both[best] <= least.sum() + _ALIKE else PSF.gaussian((MTFS[down], MTFS[across]))
+
+
+def _is_blocky(patches: Tensor) -> bool:
+    """Whether most steps lie beside two equal pixels, as after nearest-neighbour resampling. The network knows none."""
+    some = patches[:: math.ceil(len(patches) / _BANDS)]
+    sizes = torch.cat([some, some.mT], 1).diff().abs().sum(0)
+    inner, beside = sizes[..., 1:-1], sizes[..., 2:].minimum(sizes[..., :-2])
+    return bool(inner[beside == 0].sum() > _BLOCKY * inner.sum())
 
 
 @cache
@@ -48,11 +59,6 @@ def _losses(scale: int) -> Tensor:
     responses = torch.stack([response(blur) for blur in BLURS])
     error = ((responses[:, None] / responses - 1) / frequency).square().sum(2) / 32
     return (10 * (1 + error / _BEYOND).log10()).float()
-
-
-def steps(patches: Tensor) -> Tensor:
-    """`(bands, n)`: the differences between neighbours in `(bands, patches, h, w)`."""
-    return torch.cat([patches.diff(dim=axis).flatten(1) for axis in (2, 3)], 1)
 
 
 def evidence(patches: Tensor, scale: int) -> tuple[Tensor, Tensor]:

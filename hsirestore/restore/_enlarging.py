@@ -14,6 +14,7 @@ from hsirestore._core.method import Window, square_windows
 from hsirestore._core.regions import spans
 from hsirestore.degrade.psf import PSF, check_psf
 from hsirestore.models import BandUpscaler, SSAformer
+from hsirestore.noise.fill import blank_pixels
 from hsirestore.noise.survey import extremes
 from hsirestore.restore._blur import BLURS
 from hsirestore.restore._groups import Groups, by_network
@@ -51,7 +52,7 @@ class Enlarging(NetworkMethod):
     def enlarged(
         self, fit: Enlargement, window: Window, x: Tensor, guided: Callable[["Estimate"], Detail] | None = None
     ) -> Tensor:
-        """The window's result, from its `(all bands, h, w)` values. Fill, and bands that do not vary, repeat pixels.
+        """The window's result, from its `(all bands, h, w)` values. Fill, blank areas and flat bands repeat pixels.
 
         A band goes no lower than its least value. A guide's detail may be darker, and stops only at 0.
         """
@@ -66,11 +67,12 @@ class Enlarging(NetworkMethod):
                 units = fit.units._replace(centre=fit.units.centre[bands], spread=fit.units.spread[bands])
                 fine = estimate.fine(bands, detail(bands) if detail else None)
                 result[numbers[bands]] = units.to_cube(keep.of(fine), x.device).clamp_(min=floor[bands])
-        repeated = (~live | scene.sum((1, 2)).isnan()).nonzero()[:, 0]
+        blank = blank_pixels(scene)
+        repeated = (~live | scene.sum((1, 2)).isnan() | blank.any()).nonzero()[:, 0]
         for run in repeated.split(8) if len(repeated) else []:
             stays, given = (
                 keep.of(part.repeat_interleave(self.scale, 1).repeat_interleave(self.scale, 2))
-                for part in (scene[run].isnan() | ~live[run, None, None], x[run])
+                for part in (scene[run].isnan() | ~live[run, None, None] | blank, x[run])
             )
             result[run] = given.where(stays, result[run])
         return result[None]

@@ -103,7 +103,7 @@ def fit_pairing(cube: Tensor, guide: Tensor, placement: Placement, told: Sensor 
     filled, gaps = zip(*map(without_gaps, units.standardise(guide).unbind(1)), strict=True)
     guide, bands = torch.stack(filled, 1), _each_tile(detail, cube)
     is_missing = F.max_pool2d(moved_back(torch.cat(gaps), (0, 0), scale), 3 * scale, scale, scale) > 0.5
-    valid = ~is_missing & (4 * bands.isnan().sum(0) < len(bands))
+    valid = ~is_missing & (4 * bands.isnan().sum(0) < len(bands)) & (bands.abs() > 0).any(0)
     if min(valid.shape[1:]) >= _SIDE // 3:  # a tile's edge was blurred with ground that the tile does not show
         valid[:, [0, -1]] = valid[:, :, [0, -1]] = False
     if valid.sum() < _LEAST_PIXELS:
@@ -146,7 +146,7 @@ def _fit_channels(fine: Tensor, coarse: Tensor, bands: Tensor, found: Explanatio
 
 def _guide_fill(guide: Tensor, cube: Tensor, placement: Placement) -> Fill:
     """An area of one value is fill, unless the cube shows it and its edge too, as it does those of a test chart."""
-    fill, scale = find_fill(guide), placement.scale
+    fill, scale = find_fill(guide, extremes(guide)[0]), placement.scale
     if (scene := fill.taken_from(guide)) is guide:
         return fill
     bands, sensor = _each_tile(detail, fill_gaps(cube)), Sensor.of(PSF.gaussian(_USUAL_MTF), scale)

@@ -133,7 +133,7 @@ def test_out_is_filled_but_may_not_be_the_cube(restore, scale):
 @both
 @pytest.mark.parametrize(
     ("value", "options", "message"),
-    [(torch.inf, {}, "infinity"), (-3.4e38, {}, "if that is no-data"), (0, {"device": "abacus"}, "device 'abacus'")],
+    [(torch.inf, {}, "infinity"), (3.4e38, {}, "if that is no-data"), (0, {"device": "abacus"}, "device 'abacus'")],
 )
 def test_bad_input_is_named(restore, scale, value, options, message):
     cube = noisy()

@@ -66,7 +66,22 @@ def test_a_denoised_cube_is_not_taken_for_a_more_blurred_one():
     assert gain(upscale(small, 2), small, SHARP) > 0.5
 
 
-@pytest.mark.parametrize("cube", [torch.rand(9, 7, 30), torch.ones(3, 20, 20), torch.full((3, 9, 9), torch.nan)])
+@pytest.mark.parametrize("zoom", [1.5, 2, 3])
+def test_repeated_pixels_are_not_taken_for_blur(zoom):
+    cube = torch.nn.functional.interpolate(SHARP[None, ::4, :32, :32], scale_factor=zoom)[0]
+    assert upscale(cube, 2).max() < 1.3 * cube.max()
+
+
+@pytest.mark.parametrize("gaps", ["columns", "scattered"])
+def test_gaps_in_every_patch_still_leave_most_of_the_gain(gaps):
+    small = degrade.downsample(SHARP, 2, psf=PSF.gaussian(0.2))
+    valid = (torch.arange(48) % 8 > 0).expand(48, 48) if gaps == "columns" else torch.rand(48, 48) > 0.2
+    assert gain(upscale(small, 2, psf=estimate_psf(small, 2, mask=valid)), small, SHARP) > 1.5 * gain(
+        upscale(small, 2, psf=PSF.bicubic()), small, SHARP
+    )
+
+
+@pytest.mark.parametrize("cube", [torch.rand(9, 5, 30), torch.ones(3, 20, 20), torch.full((3, 9, 9), torch.nan)])
 def test_with_nothing_to_go_by_it_is_bicubic(cube):
     assert repr(estimate_psf(cube, 2)) == "PSF.bicubic()"
 

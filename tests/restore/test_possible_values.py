@@ -55,6 +55,53 @@ def test_unmarked_fill_stays_and_is_as_if_it_were_marked(bands, value, width):
     torch.testing.assert_close(result, marked.nan_to_num(value), atol=1, rtol=0)
 
 
+@pytest.mark.parametrize("value", [-9999, 65535])
+@pytest.mark.parametrize("kind", ["8 bits", "photons"])
+def test_so_is_fill_beside_small_integers(kind, value):
+    cube = (200 * SHARP[:, :40, :40] ** 3).round() if kind == "8 bits" else torch.poisson(3 * SHARP[:, :40, :40])
+    valid = torch.arange(40).expand(40, 40) >= 16
+    result, marked = upscale(cube.where(valid, value), 2), upscale(cube, 2, mask=valid)
+    torch.testing.assert_close(result, marked.nan_to_num(value), atol=0.1, rtol=0)
+
+
+def test_so_is_a_speck_of_fill_in_few_bands():
+    cube, valid = 5000 * SHARP[:3], torch.ones(96, 96, dtype=torch.bool)
+    valid[40:42, 50:52] = False
+    torch.testing.assert_close(upscale(cube.where(valid, -9999), 2), upscale(cube, 2, mask=valid).nan_to_num(-9999))
+
+
+def chart(bands, shapes):
+    """A few discs of exact spectra on black, or many squares."""
+    if shapes > 5:
+        return torch.rand(bands, 4)[
+            :, torch.randint(4, (8, 8)).repeat_interleave(13, 0).repeat_interleave(13, 1)[:96, :96]
+        ]
+    place, sharp = torch.arange(96.0), torch.zeros(bands, 96, 96)
+    for centre in torch.linspace(24, 72, shapes):
+        sharp[:, (place[:, None] - centre).hypot(place - 30 - centre % 37) < 17] = 0.2 + 0.8 * torch.rand(bands, 1)
+    return sharp
+
+
+@pytest.mark.parametrize("psf", [PSF.box(), GAUSSIAN], ids=str)
+@pytest.mark.parametrize(("bands", "shapes"), [(3, 1), (3, 5), (20, 1), (20, 5), (12, 64)])
+def test_the_flat_areas_of_a_chart_are_no_fill(bands, shapes, psf):
+    sharp = chart(bands, shapes)
+    small = degrade.downsample(sharp, 4, psf=psf)
+    bicubic = psnr(degrade.bicubic_upsample(small, 4), sharp)
+    assert psnr(upscale(small, 4, psf=psf), sharp) > bicubic + 2
+    assert psnr(sharpen(small, sharp.mean(0), psf=psf), sharp) > bicubic + 6
+
+
+@pytest.mark.parametrize("kind", ["clipped", "common", "saturated"])
+def test_nor_are_values_that_recur_among_their_like(kind):
+    cube = (1000 * SHARP[:9, :48, :48]).round()
+    middle = cube.flatten(1).median(1).values[:, None, None]
+    common = cube.where((cube - middle).abs() > 9, middle)
+    cube = {"clipped": cube.maximum(middle - 30), "common": common, "saturated": cube.minimum(middle + 30)}[kind]
+    result, jittered = (upscale(x, 2, psf=GAUSSIAN) for x in (cube, cube + 0.01 * torch.rand_like(cube)))
+    assert (result - jittered).abs().max() < 2
+
+
 def test_so_is_fill_that_differs_by_band_or_lies_in_only_some(monkeypatch):
     monkeypatch.setattr(method, "WINDOW_VALUES", 1)
     cube, valid = SHARP[:, :40, :40], torch.ones(28, 40, 40, dtype=torch.bool)
