@@ -127,6 +127,20 @@ def test_a_recipe_resumes_to_the_same_weights(run, recipe):
     torch.testing.assert_close(*(models.load(f"{name}.safetensors").state_dict() for name in ("resumed", "straight")))
 
 
+@pytest.mark.parametrize(
+    "recipe", [["band_upscaler", "--scale", "2", "--batch", "2"], ["blur_classifier", "--examples", "20"]], ids=str
+)
+def test_the_recipes_behind_upscale_give_networks_like_the_shipped_ones(run, recipe):
+    Path("scenes").mkdir()
+    for name in ("a", "b"):
+        np.savez(f"scenes/{name}.npz", cube=io.sample().data[10:60, :44, :44])
+    assert "step 2" in run(
+        f"benchmarks/recipes/{recipe[0]}.py", "scenes", "new.safetensors", "--steps", "2", *recipe[1:]
+    )
+    shipped = models.pretrained("upscaler-x2" if "--scale" in recipe else "blur-classifier")
+    assert models.load("new.safetensors").config == shipped.config
+
+
 def test_the_host_trains_and_scores_each_block(run):
     Path("scenes").mkdir()
     for name in ("a", "b"):

@@ -84,7 +84,7 @@ def examples(atlas: Atlas, chances: Tensor, count: int, scale: int) -> tuple[Ten
 def main() -> None:
     parser = loop.options(__doc__, steps=10000, lr=2e-3)
     parser.add_argument("--scale", type=int, choices=(2, 4), required=True)
-    parser.add_argument("--batch", type=int, default=256)
+    parser.add_argument("--batch", type=int, default=256, help="crops in a step")
     parser.add_argument("--start", type=Path, help="weights to start from, of as many blocks or fewer")
     args = parser.parse_args()
     torch.manual_seed(args.seed)
@@ -101,7 +101,7 @@ def main() -> None:
         for name, cube in binned.items()
         for level in range(ZOOMS)
     ]
-    painted = [data.painted([cube for cube in binned.values() if min(cube.shape[1:]) >= 80], 80) for _ in range(600)]
+    painted = data.paintings(list(binned.values()), 80, ZOOMS * len(binned))
     atlas = Atlas([with_unit_detail(image) for image in real + painted], args.device)
     chances = torch.tensor([(1 - PAINTED) / len(real)] * len(real) + [PAINTED / len(painted)] * len(painted))
 
@@ -110,9 +110,8 @@ def main() -> None:
         while True:
             parts = [examples(atlas, chances, count // OPTICS, args.scale) for _ in range(OPTICS)]
             order = torch.randperm(count).to(args.device)
-            yield from zip(
-                *(torch.cat(field)[order].split(args.batch) for field in zip(*parts, strict=True)), strict=True
-            )
+            fields = (torch.cat(field)[order].split(args.batch) for field in zip(*parts, strict=True))
+            yield from zip(*fields, strict=True)
 
     stream = batches()
 

@@ -94,9 +94,8 @@ def examples(scenes: list[Tensor], count: int) -> list[Tensor]:
     def some(numbers: list[int]) -> list[Tensor]:
         return list(map(torch.stack, zip(*(example(scenes) for _ in numbers), strict=True)))
 
-    parts = DataLoader(
-        range(count), 500, collate_fn=some, num_workers=os.cpu_count() or 0, multiprocessing_context="fork"
-    )
+    workers = {"num_workers": os.cpu_count(), "multiprocessing_context": "fork"} if count > 500 else {}
+    parts = DataLoader(range(count), 500, collate_fn=some, **workers)
     return list(map(torch.cat, zip(*([x.clone() for x in part] for part in parts), strict=True)))
 
 
@@ -108,14 +107,15 @@ def flipped(patches: Tensor) -> Tensor:
 
 def main() -> None:
     parser = loop.options(__doc__, steps=9000, lr=2e-3, decay=0.1)
-    parser.add_argument("--examples", type=int, default=300000)
+    parser.add_argument("--examples", type=int, default=300000, help="each takes 10 kB")
     args = parser.parse_args()
     torch.manual_seed(args.seed)
     training, validation = ([cube / cube.std() for cube in scenes.values()] for scenes in data.split(args.data))
-    sources = [cube[:: len(cube) // 60 + 1] for cube in training if min(cube.shape[1:]) >= 96]
+    sources = [cube[:: len(cube) // 60 + 1] for cube in training]
     airborne = [cube for cube in training if len(cube) > 31]
-    scenes = 8 * training + 8 * airborne + [data.painted(sources, 96) for _ in range(100)]
-    sets = [[x.to(args.device) for x in examples(*kind)] for kind in ((scenes, args.examples), (validation, 4000))]
+    scenes = 8 * training + 8 * airborne + data.paintings(sources, 96, 4 * len(training))
+    few = min(4000, args.examples)
+    sets = [[x.to(args.device) for x in examples(*kind)] for kind in ((scenes, args.examples), (validation, few))]
     model = models.BlurClassifier(COMPONENTS, sets[0][1].shape[1], len(BLURS), **args.set)
 
     def cross_entropy(model: nn.Module, patches: Tensor, summary: Tensor, blurs: Tensor) -> Tensor:
@@ -124,13 +124,13 @@ def main() -> None:
         return F.cross_entropy(model(flipped(patches), summary).flatten(0, 1), blurs.flatten())
 
     def loss(model: nn.Module) -> Tensor:
-        some = torch.randint(args.examples, (BATCH,)).to(args.device)
+        some = torch.randint(args.examples, (min(BATCH, args.examples),)).to(args.device)
         return cross_entropy(model, *(x[some] for x in sets[0]))
 
     @torch.no_grad()
     def validate(model: nn.Module) -> str:
         return "cross-entropy {:.3f} in training, {:.3f} in validation".format(
-            *(cross_entropy(model, *(x[:4000] for x in each)) for each in sets)
+            *(cross_entropy(model, *(x[:few] for x in each)) for each in sets)
         )
 
     loop.train(model, loss, validate, args)

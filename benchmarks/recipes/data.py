@@ -87,6 +87,12 @@ def painted(scenes: list[Tensor], side: int) -> Tensor:
     return textured(scenes[below(len(scenes))], shapes(side))
 
 
+def paintings(scenes: list[Tensor], side: int, count: int) -> list[Tensor]:
+    """From those of the scenes that have room for this `side`, or else as large as any has room for."""
+    side = min(side, max(min(cube.shape[1:]) for cube in scenes))
+    return [painted([cube for cube in scenes if min(cube.shape[1:]) >= side], side) for _ in range(count)]
+
+
 def shapes(side: int, layers: int = 6) -> Tensor:
     """The share of each pixel that each of some materials covers, as `(layers, side, side)`."""
     fine = (torch.arange(3 * side) + 0.5) / 3

@@ -63,10 +63,8 @@ def upscale(
         torch.Size([50, 36, 48])
     """
     scale, source = check_integer("scale", scale, 2, MAX_SCALE), as_source(cube, band_axis=band_axis, mask=mask)
-    method, output = (
-        _Upscaling(scale, psf, model, source.shape, source.work_device(device)),
-        Output(out, dtype, overwrite),
-    )
+    method = _Upscaling(scale, psf, model, source.shape, source.work_device(device))
+    output = Output(out, dtype, overwrite)
     # The history is written before the values are. A lazy result has not been measured by then.
     if psf is None and keeps_history(source) and (out is not None or not source.is_lazy):
         output.check(source, method.result_shape(source.shape))

@@ -54,6 +54,15 @@ def test_noise_is_not_blown_up(bands, sigma):
     assert gain(upscale(noisy, 2, psf=GAUSSIAN), noisy, sharp) > (0 if bands > 4 else -0.1)
 
 
+def test_smoothing_the_noise_leaves_a_rare_spectrum_its_contrast_and_every_band_its_mean():
+    small, rare = degrade.gaussian_noise(pair(2, GAUSSIAN, smooth_scene(96, 4))[0], 0.02), torch.zeros(41, 48, 48)
+    rare[:, 20, 30] = 0.2 * torch.randn(41).sign()
+    with_it, without = (upscale(x, 2, psf=GAUSSIAN) for x in (small + rare, small))
+    bicubic = degrade.bicubic_upsample(rare, 2)
+    assert ((with_it - without) * bicubic).sum() > 0.9 * bicubic.square().sum()
+    torch.testing.assert_close(without.mean((1, 2)), small.mean((1, 2)), atol=5e-4, rtol=0)
+
+
 @pytest.mark.parametrize("mtf", [0.2, 0.4])
 def test_a_misstated_psf_still_beats_bicubic(mtf):
     small, sharp = pair(2, GAUSSIAN)
