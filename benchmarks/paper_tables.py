@@ -22,7 +22,9 @@ def read_model(name: str, args: argparse.Namespace) -> Callable[[Tensor], Tensor
     if name == "hsirestore":
         options = {"device": args.device}
         return lambda x: (
-            hsirestore.upscale(x, args.scale, **options) if args.scale else hsirestore.denoise(x, **options)
+            hsirestore.upscale(x, args.scale, psf=hsirestore.degrade.PSF.bicubic(), **options)
+            if args.scale
+            else hsirestore.denoise(x, **options)
         )
     if name.endswith(".py"):
         network = runpy.run_path(name)["model"].to(args.device)
