@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from hsirestore import io
+from hsirestore import degrade, io
 from hsirestore.metrics import _streaming
 from hsirestore.metrics.protocols import scores_named
 from hsirestore.metrics.record import NAMES
@@ -32,6 +32,11 @@ def real_cube(step=2, side=64):
 def psnr(pred, target):
     """The obvious twin of the metric, so that other tests do not lean on it."""
     return float(-10 * (pred - target).double().square().mean((-2, -1)).log10().mean())
+
+
+def gain(result, small, sharp):
+    """Over bicubic enlargement, in dB."""
+    return psnr(result, sharp) - psnr(degrade.resize(small, sharp.shape[1:]), sharp)
 
 
 def shaken(module):

@@ -37,7 +37,7 @@ def find_fill(patches: Tensor, low: Tensor) -> Fill:
     """From a `(bands, patches, h, w)` sample, and each band's least value in the whole image."""
     flat = flat_pixels(patches)
     is_flat = not flat.any() or bool(_steepness(patches, flat.expand_as(patches)).nanmean() > _CLIFF)
-    patches = without_flat_pixels(patches) if is_flat else patches
+    patches = patches.masked_fill(flat, torch.nan) if is_flat and flat.any() else patches
     repeats = find_repeats(patches, *extremes(patches), torch.zeros(len(patches)))
     is_chart = (~repeats.staying.isnan()).sum(0) > _MOST_FILLS
     table = torch.cat([repeats.staying, repeats.stuck]).masked_fill(is_chart, torch.nan)
@@ -64,10 +64,12 @@ def blank_pixels(x: Tensor) -> Tensor:
 
 def _steepness(patches: Tensor, hit: Tensor) -> Tensor:
     """For each band, the mean step onto the hits over that between other neighbours; in a chart, over its range."""
-    rest = patches.double().masked_fill(hit, torch.nan)
-    others, onto = steps(rest).abs(), steps(patches.double()).abs().where(steps(hit.float()) != 0, torch.nan).nanmean(1)
-    # The edge of the hits may lie between the patches.
-    apart = (rest - patches.double().where(hit, torch.nan).nanmean((1, 2, 3), keepdim=True)).abs().nanmean((1, 2, 3))
-    (least, most), is_textured = extremes(rest), (others > 0).sum(1) > _TEXTURED * (others >= 0).sum(1)
+    patches = patches.double()
+    rest, value = patches.masked_fill(hit, torch.nan), patches.where(hit, torch.nan).nanmean((1, 2, 3), keepdim=True)
+    onto = steps(patches).abs().where(steps(hit.float()) != 0, torch.nan).nanmean(1)
+    onto = onto.where(~onto.isnan(), (rest - value).abs().nanmean((1, 2, 3)))  # if the edge lies between the patches
+
+    others, (least, most) = steps(rest).abs(), extremes(rest)
+    is_textured = (others > 0).sum(1) > _TEXTURED * (others >= 0).sum(1)
     usual = others.where(others > 0, torch.nan).nanmean(1).where(is_textured, most - least)
-    return onto.where(~onto.isnan(), apart) / usual.where(usual > 0, torch.nan)
+    return onto / usual.where(usual > 0, torch.nan)

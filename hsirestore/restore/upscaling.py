@@ -1,7 +1,8 @@
 """Super-resolution of any cube with the shipped weights."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import DTypeLike
@@ -9,9 +10,9 @@ from torch import Tensor
 
 from hsirestore._core.batches import Mask
 from hsirestore._core.checks import check_integer
-from hsirestore._core.devices import CPU
-from hsirestore._core.layout import Shape, check_one_image
-from hsirestore._core.method import Pass, Window
+from hsirestore._core.devices import plain_settings
+from hsirestore._core.layout import Shape, check_band_count, check_one_image
+from hsirestore._core.method import Fitter, Pass, Window
 from hsirestore.cubes.history import keeps_history, recorded, with_findings
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.source import Cube, CubeLike
@@ -96,8 +97,19 @@ def estimate_psf(
     """
     scale, source = check_integer("scale", scale, 2, MAX_SCALE), as_source(cube, band_axis=band_axis, mask=mask)
     check_one_image(source.shape)
-    found: _Fit = fit(_Upscaling(scale, None, None, source.shape, CPU), source, progress)
-    return cast(PSF, found.psf)
+    check_band_count(source.shape)
+    found: PSF = fit(_Estimating(scale), source, progress)
+    return found
+
+
+class _Estimating(Fitter):
+    settings = staticmethod(plain_settings)
+
+    def __init__(self, scale: int) -> None:
+        self.scale = scale
+
+    def fit(self, shape: Shape) -> Sequence[Pass]:
+        return [CubeSurvey(shape, partial(Surveyed.psf, scale=self.scale))]
 
 
 class _Fit(NamedTuple):

@@ -10,7 +10,7 @@ import torch
 from hsirestore import degrade, denoise, estimate_psf, io, sharpen, upscale
 from hsirestore.degrade import PSF
 from hsirestore.restore import _blur
-from tests.helpers import binned, external, psnr, real_cube, smooth_scene
+from tests.helpers import binned, external, gain, psnr, real_cube, smooth_scene
 
 SHARP = real_cube(step=2, side=96)
 OPTICS = [PSF.bicubic(), *map(PSF.gaussian, (0.15, 0.3, 0.45))]
@@ -20,10 +20,6 @@ def mtfs(psf):
     """Down and across, from its `repr`."""
     found = [float(number) for number in re.findall(r"0\.\d+", repr(psf))]
     return found[0], found[-1]
-
-
-def gain(result, small, sharp):
-    return psnr(result, sharp) - psnr(degrade.resize(small, sharp.shape[1:]), sharp)
 
 
 @pytest.mark.parametrize("sigma", [0, 0.01])

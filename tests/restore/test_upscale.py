@@ -12,7 +12,7 @@ from hsirestore import degrade, metrics, models, sharpen, upscale
 from hsirestore.degrade import PSF
 from hsirestore.restore import _groups, _signal
 from hsirestore.restore._sensor import Sensor
-from tests.helpers import binned, psnr, real_cube, smooth_scene
+from tests.helpers import binned, gain, psnr, real_cube, smooth_scene
 
 GAUSSIAN = PSF.gaussian(mtf=0.3)
 SLANTED = PSF.from_kernel(np.eye(7) + np.eye(7, k=1) + np.eye(7, k=-1) + 0.2 * np.tri(7))
@@ -21,10 +21,6 @@ SLANTED = PSF.from_kernel(np.eye(7) + np.eye(7, k=1) + np.eye(7, k=-1) + 0.2 * n
 def pair(scale, psf, cube=None):
     sharp = (real_cube(step=6, side=96) if cube is None else cube)[:, : 96 // scale * scale, : 96 // scale * scale]
     return degrade.downsample(sharp, scale, psf=psf), sharp
-
-
-def gain(result, small, sharp):
-    return psnr(result, sharp) - psnr(degrade.resize(small, sharp.shape[1:]), sharp)
 
 
 @pytest.mark.parametrize(
