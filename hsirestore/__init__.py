@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from hsirestore import classical, datasets, degrade, io, losses, metrics, models, plot  # noqa: F401
     from hsirestore.comparing import Comparison, compare
     from hsirestore.noise import NoiseModel, estimate_noise
-    from hsirestore.restore import denoise, estimate_psf, filled_mask, sharpen, tiled, upscale
+    from hsirestore.restore import denoise, estimate_psf, filled_mask, inpaint, sharpen, tiled, upscale
 
 __version__ = "0.2.0"
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "estimate_noise",
     "estimate_psf",
     "filled_mask",
+    "inpaint",
     "io",
     "losses",
     "metrics",
@@ -37,7 +38,7 @@ def __getattr__(name: str) -> Any:
         return getattr(import_module("hsirestore.comparing"), name)
     if name in ("NoiseModel", "estimate_noise"):
         return getattr(import_module("hsirestore.noise"), name)
-    if name in ("denoise", "estimate_psf", "filled_mask", "sharpen", "tiled", "upscale"):
+    if name in ("denoise", "estimate_psf", "filled_mask", "inpaint", "sharpen", "tiled", "upscale"):
         return getattr(import_module("hsirestore.restore"), name)
     if name in __all__ or name == "plot":  # plot needs an extra, so `import *` leaves it out
         return import_module(f"hsirestore.{name}")

@@ -21,6 +21,10 @@ def external(relative):
     return ROOT / os.environ["HSIRESTORE_TEST_DATA"] / relative
 
 
+def stored(name):
+    return torch.from_numpy(np.load(external(f"data/{name}.npz"))["cube"].astype("f4"))
+
+
 def real_cube(step=2, side=64):
     """Part of the sample scene without its noisiest bands, each band scaled to [0, 1]."""
     bands = np.r_[5:100, 110:140, 152:190][::step]

@@ -78,6 +78,16 @@ def test_commands_write_floats_so_that_low_counts_survive(run, command):
     np.testing.assert_array_equal(same.data, floats.data.round().clip(0))
 
 
+def test_inpaint_fills_the_gaps_and_keeps_every_valid_value(run, scene):
+    scene.data[:, 12, 12] = scene.data[7, 15] = -32768
+    io.write("gaps.tif", scene)
+    run("inpaint gaps.tif out.tif --dtype same")
+    filled, valid = io.read("out.tif"), scene.data != -32768
+    np.testing.assert_array_equal(filled.data[valid], scene.data[valid])
+    np.testing.assert_array_equal(filled.values(), hsirestore.inpaint(scene).values().round())
+    assert (filled.data[7] == -32768).sum() == 4 * 6
+
+
 def test_the_noise_of_one_line_is_reported_saved_and_applied_to_another(run, scene):
     for seed, name in enumerate(("first", "second")):
         run(f"degrade in.tif {name}.tif --gaussian 900 --seed {seed}")

@@ -85,11 +85,6 @@ def test_an_own_network_learns_from_our_losses(run):
     assert 1 - after < 0.9 * (1 - before)
 
 
-def test_inpainting_with_denoise_as_the_prior(run):
-    before, after = map(float, re.findall(r"([\d.]+) dB", run("examples/inpaint.py")))
-    assert after > before + 10
-
-
 def test_the_example_for_a_paper_writes_its_table_and_figure(run):
     scores = dict(re.findall(r"^×2 +(\w+) +([\d.]+)", run("examples/paper_table.py", "60"), re.MULTILINE))
     assert float(scores["Mine"]) > float(scores["Bicubic"]) + 0.1
@@ -102,7 +97,6 @@ def test_the_other_examples(run):
     assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {
         "demo",
         "fine_tune",
-        "inpaint",
         "own_network",
         "paper_table",
         "evaluate_arrays",

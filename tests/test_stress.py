@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from hsirestore import degrade, denoise, losses, metrics, plot, tiled, upscale
+from hsirestore import degrade, denoise, inpaint, losses, metrics, plot, tiled, upscale
 
 pytestmark = pytest.mark.filterwarnings("ignore::hsirestore.metrics.ScoreWarning")
 
@@ -23,6 +23,7 @@ CUBE_FUNCTIONS = {
     "noise_case": lambda x, white: degrade.noise_case(x, 4, data_range=white),
     "tiled": lambda x, _: tiled(torch.nn.Identity(), x, tile=8, overlap=2),
     "denoise": lambda x, _: denoise(x),
+    "inpaint": lambda x, _: inpaint(x),
     "upscale": lambda x, _: upscale(x, 2),
 }
 LOSSES = [losses.sam_loss, losses.gradient_loss, losses.hybrid_loss, losses.residual_mse_loss]

@@ -1,22 +1,31 @@
 """Small steps of linear algebra on spectra. Images here are `(bands, …)`."""
 
 import math
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hsirestore._core.devices import has_exact_products, in_float64, is_readable, moved, widened
 from hsirestore._core.tracing import one_fx_node
-
-AROUND = [(down, across) for down in (-1, 0, 1) for across in (-1, 0, 1) if down or across]  # a pixel's neighbours
 
 
 def mix(matrix: Tensor, x: Tensor) -> Tensor:
     """Multiply each spectrum by `matrix`. A diagonal one may be given as its diagonal, which is far quicker."""
+    matrix = moved(matrix, x.device, x.dtype)
     if matrix.ndim == 1:
         return per_band(matrix, x) * x
-    return (matrix @ x.flatten(1)).view(len(matrix), *x.shape[1:])
+    product = matrix @ x.flatten(1) if has_exact_products() else (widened(matrix) @ widened(x.flatten(1))).to(x.dtype)
+    return product.view(len(matrix), *x.shape[1:])
+
+
+def mixed_into(total: Tensor, matrix: Tensor, x: Tensor) -> Tensor:
+    """`total += mix(matrix, x)`, for a contiguous total."""
+    if not has_exact_products():
+        return total.add_(mix(matrix, x))
+    return total.flatten(1).addmm_(moved(matrix, x.device, x.dtype), x.flatten(1)).view_as(total)
 
 
 def per_band(values: Tensor, like: Tensor) -> Tensor:
@@ -29,9 +38,22 @@ def spectra_at(x: Tensor, pixels: Tensor) -> Tensor:
     return x.flatten(1).gather(1, pixels.flatten().nonzero().T.expand(len(x), -1))
 
 
-def with_spectra(x: Tensor, pixels: Tensor, spectra: Tensor) -> Tensor:
-    """A copy of `x` that has `spectra` at a mask of pixels."""
-    return x.flatten(1).scatter(1, pixels.flatten().nonzero().T.expand_as(spectra), spectra).view_as(x)
+def put_spectra(x: Tensor, pixels: Tensor, spectra: Tensor) -> None:
+    """`x[:, pixels] = spectra` in the same way, for a contiguous `x`."""
+    x.view(len(x), -1).scatter_(1, pixels.flatten().nonzero().T.expand_as(spectra), spectra)
+
+
+def around(centres: Tensor, shape: Sequence[int], reach: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The flat indices within `reach` of flat `centres`, as `(places, centres)`, and which lie inside the `shape`.
+
+    The others are those of the nearest that do.
+    """
+    index, inside = torch.zeros_like(centres)[None], torch.ones_like(centres, dtype=torch.bool)[None]
+    for place, size, most in zip(torch.unravel_index(centres, shape), shape, reach, strict=True):
+        wanted = place + torch.arange(-most, most + 1, device=centres.device)[:, None]
+        held = wanted.clamp(0, size - 1)
+        index, inside = (index[:, None] * size + held).flatten(0, 1), (inside[:, None] & (held == wanted)).flatten(0, 1)
+    return index, inside
 
 
 def whole_squares(mask: Tensor, side: int = 2, stride: int = 1) -> Tensor:
@@ -45,15 +67,37 @@ def whole_squares(mask: Tensor, side: int = 2, stride: int = 1) -> Tensor:
 def local_mean(x: Tensor, side: int) -> Tensor:
     """The mean of the pixels in the odd square around each pixel."""
     # With padding of its own, a channels-last `avg_pool2d` has a wrong gradient on CUDA in some releases.
-    total, count = (
-        F.avg_pool2d(F.pad(part, [side // 2] * 4), side, stride=1) for part in (x, torch.ones_like(x[:1, :1]))
-    )
+    pool = _square_sums if is_plain_float32(x) else F.avg_pool2d
+    total, count = (pool(F.pad(part, [side // 2] * 4), side, 1) for part in (x, torch.ones_like(x[:1, :1])))
     return total / count
+
+
+def cell_sums(x: Tensor) -> Tensor:
+    """Of the 2×2 cells that cover the last two axes."""
+    padding = 0, x.shape[-1] % 2, 0, x.shape[-2] % 2
+    return _square_sums(F.pad(x, padding) if any(padding) else x, 2, 2)
+
+
+def _square_sums(x: Tensor, side: int, stride: int) -> Tensor:
+    """A CPU does this several times faster than `avg_pool2d`."""
+    for axis in (-2, -1):
+        x = reduce(torch.add, x.unfold(axis, side, stride).unbind(-1))
+    return x
+
+
+def is_plain_float32(x: Tensor) -> bool:
+    """Whether `x` is float32 on the CPU, and is neither traced nor differentiated."""
+    return is_readable(x) and x.dtype == torch.float32 and not x.requires_grad
 
 
 def any_along(mask: Tensor, axis: int) -> Tensor:
     """`mask.any(axis)`, which a CPU does many times faster on bytes."""
     return mask.view(torch.uint8).amax(axis).bool() if mask.shape[axis] else mask.any(axis)
+
+
+def count_along_bands(mask: Tensor) -> Tensor:
+    """How many bands of each pixel are set."""
+    return mask.view(torch.uint8).sum(0, dtype=torch.int16)
 
 
 def cosine_transform(x: Tensor) -> Tensor:
@@ -69,9 +113,9 @@ def steps(patches: Tensor) -> Tensor:
 
 
 def second_moments(spectra: Tensor) -> Tensor:
-    """`x xᵀ` averaged over the columns of `(bands, n)`, in float64."""
-    wide = spectra.double()
-    return wide @ wide.T / max(wide.shape[1], 1)
+    """`x xᵀ` averaged over the columns of `(bands, n)`, on its device. The result is in float64 on the CPU."""
+    wide = in_float64(spectra)
+    return (wide @ wide.T).cpu() / max(wide.shape[1], 1)
 
 
 def principal_axes(covariance: Tensor) -> tuple[Tensor, Tensor]:
@@ -87,6 +131,21 @@ def leading_components(x: Tensor, most: int) -> Tensor:
     count = min(most, int((variances > 1e-5 * variances[0].clamp(min=1)).sum()))  # fainter ones may be rounding
     matrix: Tensor = (axes[:, :count] / variances[:count].sqrt()).T / size
     return matrix
+
+
+def conjugate_gradients(product: Callable[[Tensor], Tensor], wanted: Tensor, steps: int, tolerance: float) -> Tensor:
+    """For each column of `wanted`, what a positive definite `product` turns into it, to a residual of this length."""
+    found, residual, direction = torch.zeros_like(wanted), wanted.clone(), wanted
+    size = residual.square().sum(0)
+    for _ in range(steps):
+        if not (size > tolerance**2).any():
+            break
+        step = product(direction)
+        length = size / (direction * step).sum(0).clamp(min=1e-20)
+        found.addcmul_(direction, length)
+        previous, size = size, residual.addcmul_(step, length, value=-1).square().sum(0)
+        direction = torch.addcmul(residual, direction, size / previous.clamp(min=1e-20))
+    return found
 
 
 def noise_edge(bands: int, samples: float) -> float:

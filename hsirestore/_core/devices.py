@@ -1,7 +1,7 @@
 """What differs between devices, and moving values among them."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import TypeVar, cast
 
 import torch
@@ -37,6 +37,13 @@ def widened(x: Tensor) -> Tensor:
 def in_float64(x: Tensor) -> Tensor:
     """On the CPU, if its device has no float64."""
     return x.to(wide_device(x.device)).double()
+
+
+def has_exact_products() -> bool:
+    """Whether products of float32 matrices keep their digits. The user may have allowed TF32 or bfloat16."""
+    with suppress(RuntimeError):  # which means that backends have precisions of their own
+        return torch.get_float32_matmul_precision() == "highest"
+    return False
 
 
 def is_readable(x: Tensor) -> bool:

@@ -1,8 +1,17 @@
-"""Filling no-data, so that a network can run beside it."""
+"""Filling no-data, from the pixels around it."""
 
+from functools import reduce
+
+import numpy as np
+import scipy.sparse
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from hsirestore._core.algebra import conjugate_gradients
+
+_TENSION = 0.1  # more suits rough scenes, and less smooth ones
+_MOST_STEPS = 600  # of conjugate gradients
 
 
 def fill_gaps(x: Tensor, reach: int = 6) -> Tensor:
@@ -31,25 +40,39 @@ def fill_every_gap(x: Tensor) -> Tensor:
     return torch.where(x.isnan(), fill_gaps(x - mean) + mean, x)
 
 
-def bridge_lines(x: Tensor, lost: Tensor, known: Tensor) -> Tensor:
-    """`(…, h, w)` with each `lost` pixel interpolated across its line, from `known` pixels up to three away."""
-    total, weight = torch.zeros_like(x), torch.zeros_like(known, dtype=x.dtype)
-    for axis in (-1, -2):
-        sides = [_nearest_known(x, known, axis, direction) for direction in (-1, 1)]
-        (before, to_before), (after, to_after) = sides
-        closeness = 1 / (to_before + to_after).square()  # 0 unless there is a known pixel on both sides
-        total += torch.lerp(before, after, (to_before / (to_before + to_after)).nan_to_num()) * closeness
-        weight += closeness
-    bridged = fill_gaps(torch.where(known, x, total / weight))
-    return torch.where(lost, bridged, x)
+def opened(mask: Tensor, tall: int, wide: int) -> Tensor:
+    """The set pixels of `(n, h, w)` that lie in a full rectangle of this size."""
+    for axis, size in ((1, tall), (2, wide)):
+        mask = reduce(torch.logical_and, mask.unfold(axis, size, 1).unbind(-1))
+    mask = F.pad(mask, (wide - 1, wide - 1, tall - 1, tall - 1))
+    for axis, size in ((1, tall), (2, wide)):
+        mask = reduce(torch.logical_or, mask.unfold(axis, size, 1).unbind(-1))
+    return mask
 
 
-def _nearest_known(x: Tensor, known: Tensor, axis: int, direction: int) -> tuple[Tensor, Tensor]:
-    """Its value and its distance, which is infinite if there is none."""
-    value, distance = torch.zeros_like(x), torch.full_like(known, torch.inf, dtype=x.dtype)
-    place = torch.arange(x.shape[axis], device=x.device)
-    for step in (3, 2, 1):
-        other = (place + direction * step).clamp(0, len(place) - 1)
-        found = known.index_select(axis, other)
-        value, distance = torch.where(found, x.index_select(axis, other), value), distance.masked_fill(found, step)
-    return value, distance
+def interpolated(x: Tensor, lost: Tensor, known: Tensor) -> Tensor:
+    """`(count, h, w)` with its `lost` pixels filled from the `known` ones, by a thin plate under tension.
+
+    It minimises `‖Δx‖² + tension · ‖∇x‖²` over those pixels, with free edges. A plate alone overshoots on texture.
+    """
+    if not lost.any():
+        return x
+    lost, known = lost.cpu(), known.cpu()
+    near = (F.max_pool2d(lost[None].float(), 5, 1, 2)[0] > 0) & (lost | known)
+    number = near.flatten().cumsum(0).view_as(near) - 1
+    ends = [
+        torch.stack([index[:-1], index[1:]])[:, mask[:-1] & mask[1:]]
+        for index, mask in ((number, near), (number.T, near.T))
+    ]
+    first, second = torch.cat(ends, 1).numpy()
+    links = scipy.sparse.csr_array((np.ones(len(first), "f4"), (first, second)), (int(near.sum()),) * 2)
+    laplacian = scipy.sparse.csr_array(scipy.sparse.csgraph.laplacian(links + links.T))
+    free = lost[near].numpy()
+    rows = laplacian[free] @ laplacian + _TENSION * laplacian[free]
+    among, values = rows[:, free], x[:, near.to(x.device)].T.cpu().masked_fill(lost[near][:, None], 0)
+    wanted = -torch.from_numpy(rows @ values.contiguous().numpy())
+    size = wanted.norm(dim=0).clamp(min=1e-20)
+    found = conjugate_gradients(lambda v: torch.from_numpy(among @ v.numpy()), wanted / size, _MOST_STEPS, 1e-4)
+    result = x.clone()
+    result[:, lost.to(x.device)] = (found * size).T.to(x.device)
+    return result

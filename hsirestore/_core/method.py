@@ -12,7 +12,7 @@ from torch import Tensor
 from hsirestore._core.layout import Shape, Zoom
 from hsirestore._core.regions import ALL, Region, regions
 
-WINDOW_VALUES = 10 * 2**20  # with a method's working copies, this takes about 700 MB
+WINDOW_VALUES = 2**23  # 32 MB in float32, above which glibc maps each tensor afresh; a method holds up to 20 such
 
 
 class Window(NamedTuple):

@@ -4,14 +4,13 @@ A window's weights are the outer product of symmetric `taps`.
 """
 
 import math
-from contextlib import suppress
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hsirestore._core.caching import cached
-from hsirestore._core.devices import CPU, is_readable, widened, without_autocast
+from hsirestore._core.devices import CPU, has_exact_products, is_readable, widened, without_autocast
 from hsirestore._core.ordering import bands_last
 
 _SMALL = 2**21  # values times the sum of the sides; below it, a CPU takes longer to set up a convolution than to run it
@@ -67,10 +66,7 @@ def likes_bands_last(x: Tensor) -> bool:
 
 def _is_small(x: Tensor) -> bool:
     """Whether two products of matrices are quicker, and allowed all their digits."""
-    if x.is_cpu and x.numel() * (x.shape[-2] + x.shape[-1]) <= _SMALL:
-        with suppress(RuntimeError):  # which means that backends have precisions of their own
-            return torch.get_float32_matmul_precision() == "highest"
-    return False
+    return x.is_cpu and x.numel() * (x.shape[-2] + x.shape[-1]) <= _SMALL and has_exact_products()
 
 
 @cached

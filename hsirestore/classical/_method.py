@@ -16,7 +16,7 @@ from hsirestore._core.layout import Shape
 from hsirestore._core.method import Method, Pass, Window
 from hsirestore._core.regions import regions
 from hsirestore._core.values import check_scale
-from hsirestore.noise.survey import Survey, Surveying, Units
+from hsirestore.noise.survey import Survey, Surveying, Units, fit_units
 
 _WHOLE_VALUES = 2**25  # up to which an image is solved whole, as the papers do; 512 × 512 × 128
 
@@ -38,7 +38,7 @@ class UnitSurvey(Surveying):
 
     def conclude(self, known: None, total: Survey) -> Units:
         live = total.high > total.low
-        units = self.units(total, live)
+        units = fit_units(total, live)
         if self.white is None:
             return units
         check_scale(torch.cat([total.low[live], total.high[live]]), self.white)

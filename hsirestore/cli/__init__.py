@@ -18,6 +18,7 @@ _MODULES = {
     "evaluate": "scoring",
     "degrade": "rewriting",
     "denoise": "rewriting",
+    "inpaint": "rewriting",
     "upscale": "rewriting",
     "sharpen": "rewriting",
     "apply": "rewriting",

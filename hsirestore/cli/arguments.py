@@ -119,6 +119,7 @@ def parser() -> argparse.ArgumentParser:
             help=f"do not repair {repair.replace('-', ' ')}",
         )
     denoise.add_argument("--filled", type=Path, metavar="FILE", help="also write a scene with 1 for each filled value")
+    inpaint = batch_command("inpaint", "fill in the no-data inside a scene")
     upscale = batch_command("upscale", "enlarge a scene")
     upscale.add_argument("--scale", type=int, required=True, help="the enlargement, from 2 to 16")
     upscale.add_argument("--psf", type=psf, help=f"the sensor's blur: {_PSFS} (default: estimated, and printed)")
@@ -143,9 +144,9 @@ def parser() -> argparse.ArgumentParser:
     }
     for copier in (convert, command("orthorectify", "put an EMIT scene on the map by its look-up table", **mapped)):
         copier.add_argument("--dtype", choices=_DTYPES, default="same", help="the output's type (default: same)")
-    for writer in (degrade, denoise, upscale, sharpen, apply):
+    for writer in (degrade, denoise, inpaint, upscale, sharpen, apply):
         writer.add_argument("--dtype", choices=_DTYPES, help="the output's type; same is the input's (default: floats)")
-    for network in (denoise, upscale, sharpen, apply):
+    for network in (denoise, inpaint, upscale, sharpen, apply):
         network.add_argument("--device", default="cpu", help="such as cuda or mps (default: cpu)")
     return top
 

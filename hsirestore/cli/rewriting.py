@@ -1,4 +1,4 @@
-"""`hsirestore denoise`, `upscale`, `sharpen`, `apply` and `degrade`: each makes one scene from another."""
+"""`hsirestore denoise`, `inpaint`, `upscale`, `sharpen`, `apply` and `degrade`: each makes one scene from another."""
 
 import math
 from argparse import Namespace
@@ -37,6 +37,11 @@ def denoise(args: Namespace) -> None:
         hsirestore.denoise(scene, **shared, **own, **output)
         if args.filled:
             hsirestore.filled_mask(scene, **shared, out=args.filled, overwrite=args.overwrite)
+
+
+def inpaint(args: Namespace) -> None:
+    with rewriting(args, "Inpainted") as (scene, output):
+        hsirestore.inpaint(scene, device=args.device, progress=not args.quiet, **output)
 
 
 def upscale(args: Namespace) -> None:

@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hsirestore._core.algebra import local_mean
+from hsirestore._core.algebra import is_plain_float32, local_mean
 from hsirestore._core.checks import check_integer
+from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._convolutions import conv1x1, conv3x3
 from hsirestore.models._layers import at_least_float32, channels_last, check_input, cropped_like, pad_to_multiple
 
@@ -102,9 +103,12 @@ class _View(NamedTuple):
         return channels_last(torch.cat([2 * self.direction, self.brightness, self.along, told], 1))
 
 
+@one_fx_node
 def _compressed(x: Tensor) -> Tensor:
     """Linear near the noise level, and logarithmic far above it."""
-    return 2 * torch.asinh(x / 2)
+    if not is_plain_float32(x):
+        return 2 * torch.asinh(x / 2)
+    return (x.square().add_(4).sqrt_().add_(x.abs()).div_(2).log_().mul_(2)).copysign_(x)  # a CPU's `asinh` is slow
 
 
 def _weighed(weights: Tensor, details: Tensor) -> Tensor:

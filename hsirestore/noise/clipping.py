@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 _TURNS = 8  # of finding σ from the heights, and the heights from σ
-_LEAST_VARIANCE = 0.3  # of clipped unit noise; for a truth at the floor it is 1/2 − 1/(2π) = 0.34
 
 
 def unclipped(height: Tensor) -> Tensor:
@@ -29,7 +28,7 @@ def deviation_before_clipping(height: Tensor, observed: Tensor) -> Tensor:
     for _ in range(_TURNS):
         z = unclipped(height / sigma)
         variance = z * _mean(z) + _below(z) - _mean(z).square()
-        sigma = observed[:, None] / variance.clamp(_LEAST_VARIANCE, 1).mean(1, keepdim=True).sqrt()
+        sigma = observed[:, None] / variance.clamp(1 / 2 - 1 / (2 * math.pi), 1).mean(1, keepdim=True).sqrt()
     return sigma[:, 0]
 
 

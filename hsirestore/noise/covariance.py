@@ -4,25 +4,21 @@ That detail holds no stripes and little of the scene. Its covariance is a scene 
 nearby bands share. The two are fitted by turns, as in factor analysis.
 """
 
-import math
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.algebra import noise_edge, principal_axes
-from hsirestore.noise.prediction import LEAST_NOISE, unique_variance
+from hsirestore._core.algebra import mix, noise_edge, principal_axes, second_moments
+from hsirestore.noise.chance import SIGNIFICANT
+from hsirestore.noise.low_rank import ENOUGH_PIXELS, LEAST_NOISE, band_runs, scene_loadings, unique_variance
 
-MANY_BANDS = 24  # with fewer, the scene's rank may be as large as the band count
-_MOST_BANDS = 256  # fitted together; more are split into runs, so that the time grows in proportion
-_LAGS = 8  # how far apart two bands may be and still share noise
-_LEAST_CORRELATION = 0.1  # between neighbours; below it the noise is taken for independent
-_SMOOTHING = 12  # bands, over which a lag's correlation is averaged
-_FLOOR = 0.02  # under the correlation's eigenvalues, where their error would outweigh them
-_CAPPED_TURNS, _FREE_TURNS = 6, 6  # of the fit: with the scene's rank held low, and then without
-_MOST_RANK = 0.41  # of the bands. Hyperion's scenes need 0.38, and texture that passes for noise 0.43 or more
-_OWN = 1.5  # times its shared noise, from which the variance that is unique to a band is noise too
-_MARGIN = 1.1  # on the noise edge
+REACH = 8  # how far apart two bands may be and still share noise
+_SHARED = 0.1, 0.97  # the correlation of neighbours within which they share noise; above it, it reaches too far
+_OWN = 0.003  # the least share of a band's noise that is taken to be its own, which keeps the whitening well behaved
+LOUD = 9  # the ratio of variances from which one noise drowns another
+_TURNS = 4
 
 
 class BandNoise(NamedTuple):
@@ -34,24 +30,33 @@ class BandNoise(NamedTuple):
 
     @staticmethod
     def of(covariance: Tensor) -> "BandNoise":
-        sigma = covariance.diagonal().sqrt()
-        return BandNoise(sigma, covariance / sigma / sigma[:, None])
+        sigma = covariance.diagonal().clamp(min=1e-300).sqrt()
+        correlation = (covariance / sigma / sigma[:, None]).fill_diagonal_(1)
+        return BandNoise(sigma.clamp(min=LEAST_NOISE), correlation if correlation.triu(1).any() else None)
 
     def covariance(self) -> Tensor:
         correlation = torch.eye(len(self.sigma)) if self.correlation is None else self.correlation
         return correlation * self.sigma * self.sigma[:, None]
 
-    def whitening(self) -> tuple[Tensor, Tensor]:
-        """The matrix that leaves unit noise in independent bands, and its inverse."""
-        if self.correlation is None:
-            return torch.diag(1 / self.sigma), torch.diag(self.sigma)
-        variances, axes = torch.linalg.eigh(self.correlation)
-        roots = variances.clamp(min=_FLOOR).sqrt()
-        return (axes / roots) @ axes.T / self.sigma, self.sigma[:, None] * (axes * roots) @ axes.T
+    def neighbours(self) -> Tensor:
+        """Each band's correlation with the one before it."""
+        return torch.zeros_like(self.sigma) if self.correlation is None else F.pad(self.correlation.diagonal(1), (1, 0))
 
-    def whitener(self) -> Tensor:
-        """The first of those for `mix`, in float32: only its diagonal, if it has nothing else."""
-        return (1 / self.sigma if self.correlation is None else self.whitening()[0]).float()
+    def of_bands(self, bands: slice) -> "BandNoise":
+        return BandNoise(self.sigma[bands], None if self.correlation is None else self.correlation[bands, bands])
+
+    def whitening(self) -> tuple[Tensor, Tensor]:
+        """For `mix`: the matrix that leaves unit noise in independent bands, and its inverse."""
+        if self.correlation is None:
+            return 1 / self.sigma, self.sigma
+        root, inverse = whitening_by(self.correlation.lerp(torch.eye(len(self.sigma)).double(), _OWN))
+        return inverse / self.sigma, self.sigma[:, None] * root
+
+
+def whitening_by(covariance: Tensor) -> tuple[Tensor, Tensor]:
+    """A root of the covariance, and its inverse."""
+    root = torch.linalg.cholesky(covariance)
+    return root, torch.linalg.solve_triangular(root, torch.eye(len(root), dtype=root.dtype), upper=False)
 
 
 def diagonal_detail(x: Tensor) -> Tensor:
@@ -59,70 +64,91 @@ def diagonal_detail(x: Tensor) -> Tensor:
     return x.diff(dim=-2).diff(dim=-1).div_(2)
 
 
-def fit_band_noise(covariance: Tensor, count: int, may_share: bool = True) -> BandNoise:
-    """From the covariance of `count` independent samples of the detail."""
-    size = min(_MOST_BANDS, max(count // 4, 1))
-    runs = torch.arange(len(covariance)).tensor_split(math.ceil(len(covariance) / size))
-    parts = [_fit_run(covariance[run][:, run], count, may_share) for run in runs]
-    sigma = torch.cat([part.sigma for part in parts])
-    if all(part.correlation is None for part in parts):
-        return BandNoise(sigma, None)
-    blocks = (torch.eye(len(part.sigma)).double() if part.correlation is None else part.correlation for part in parts)
-    variances, axes = torch.linalg.eigh(torch.block_diag(*blocks))
-    valid = (axes * variances.clamp(min=1e-6)) @ axes.T  # cutting off the far lags may have left it indefinite
-    return BandNoise(sigma, BandNoise.of(valid).correlation)
+def fit_band_noise(fine: Tensor, count: int, coarse: Tensor | None = None, lacking: Tensor | None = None) -> BandNoise:
+    """From `(bands, n)` samples of the finest detail, which are worth `count` independent ones.
+
+    With samples of `coarse` detail too, the bands may share their noise. Each band is `lacking` this variance in both.
+    """
+    parts = []
+    for run in band_runs(len(fine), count):
+        added = torch.diag(torch.zeros(len(fine[run])) if lacking is None else lacking[run])
+        covariance = second_moments(fine[run]) + added
+        noise = None
+        if coarse is not None and len(covariance) > 2 * REACH:
+            noise = _shared(
+                covariance,
+                second_moments(coarse[run]) + added,
+                count,
+                coarse.shape[1] / fine.shape[1],
+                fine[run, :ENOUGH_PIXELS],
+            )
+        parts.append(noise or _independent(covariance, count))
+    return BandNoise.of(torch.block_diag(*(part.covariance() for part in parts)))
 
 
-def _fit_run(covariance: Tensor, count: int, may_share: bool) -> BandNoise:
-    shared = _fit_shared(covariance, count) if may_share and len(covariance) >= MANY_BANDS else None
-    if shared is not None:
-        return shared
-    # What regression on the other bands leaves of a band is its own noise, and a little of theirs.
-    variance = unique_variance(covariance, count)
+def _independent(covariance: Tensor, count: int) -> BandNoise:
+    """What regression on the other bands leaves of a band is its own noise, and a little of theirs."""
+    noise = BandNoise.of(torch.diag(unique_variance(covariance, count)))
     for _ in range(2):
-        noise = BandNoise(variance.clamp(min=LEAST_NOISE**2).sqrt(), None)
-        variance = _without_scene(covariance, noise, count, len(covariance) // 2)[0].diagonal()
-    return BandNoise(variance.clamp(min=LEAST_NOISE**2).sqrt(), None)
+        noise = BandNoise.of(torch.diag(_without_scene(covariance, noise, count).diagonal()))
+    return noise
 
 
-def _fit_shared(covariance: Tensor, count: int) -> BandNoise | None:
-    """Noise that nearby bands share, or `None` if they share none, or if it might be the scene's own texture."""
-    bands, noise = len(covariance), BandNoise(covariance.diagonal().clamp(min=LEAST_NOISE**2).sqrt(), None)
-    for turn in range(_CAPPED_TURNS + _FREE_TURNS):
-        # Shared noise looks like many weak components, so at first the scene is allowed only a few.
-        rest, rank = _without_scene(
-            covariance, noise, count, max(4, bands // 8) if turn < _CAPPED_TURNS else bands // 2
-        )
-        noise = _banded(rest)
-        if noise.correlation is None and turn > 0:
-            return None
-    if rank > _MOST_RANK * bands:
-        return None
-    # A band far noisier than its neighbours has passed for a component of the scene.
-    shared = noise.covariance()
-    expected = 1 / noise.whitening()[0].square().sum(0)
-    unique = unique_variance(covariance, count)
-    return BandNoise.of(shared + torch.diag((unique - expected).clamp(min=0) * (unique > _OWN * shared.diagonal())))
+def _shared(fine: Tensor, coarse: Tensor, count: int, coarse_share: float, samples: Tensor) -> BandNoise | None:
+    """Bands that share their noise predict each other, so it passes for scene unless the fit starts close to it.
 
-
-def _without_scene(covariance: Tensor, noise: BandNoise, count: int, most: int) -> tuple[Tensor, int]:
-    """The covariance less what its strongest components, at `most` so many, hold beyond this noise; and how many."""
-    whiten, colour = noise.whitening()
-    variances, axes = principal_axes(whiten @ covariance @ whiten.T)
-    rank = min(most, int((variances > _MARGIN * noise_edge(len(covariance), count)).sum()))
-    scene = colour @ axes[:, :rank] * (variances[:rank] - 1).sqrt()
-    return covariance - scene @ scene.T, rank
-
-
-def _banded(covariance: Tensor) -> BandNoise:
-    """Keep the correlations of nearby bands, each averaged along the spectrum, until the first that is negligible."""
-    sigma = covariance.diagonal().clamp(min=LEAST_NOISE**2).sqrt()
-    measured, correlation = covariance / sigma / sigma[:, None], torch.eye(len(sigma)).double()
-    for lag in range(1, _LAGS + 1):
-        along = measured.diagonal(lag)
-        if along.median().abs() < (_LEAST_CORRELATION if lag == 1 else _FLOOR / 2):
+    The start is the detail without what must be scene: first, whatever is stronger in coarser detail than noise is.
+    """
+    ridge = torch.diag(1e-8 * fine.diagonal() + 1e-12)  # so that rounding leaves no variance negative
+    root, whiten = whitening_by(fine + ridge)
+    rises, axes = principal_axes(whiten @ coarse @ whiten.T)
+    middling = principal_axes(fine)[1][:, len(fine) // 8 : len(fine) // 2]  # axes that hold noise, and little else
+    of_noise = ((middling.T @ coarse @ middling).diagonal() / (middling.T @ fine @ middling).diagonal()).median()
+    scene = root @ axes[:, rises > of_noise * noise_edge(len(fine), count * coarse_share / 2)]
+    rest = fine + 2 * ridge - scene @ scene.T
+    for _ in fine:
+        scene = _unlike_noise(rest, mix(rest @ whiten.T @ whiten, samples))
+        if not scene.numel():
             break
-        places = torch.arange(len(along))
-        weights = (-(places - places[:, None]).square() / (2 * _SMOOTHING**2)).double().softmax(1)
-        correlation += torch.diag(weights @ along, lag) + torch.diag(weights @ along, -lag)
-    return BandNoise(sigma, correlation if lag > 1 else None)
+        rest -= scene @ scene.T
+    for _ in range(_TURNS):
+        noise = _autoregressive(rest, count)
+        if noise.correlation is None:
+            return None
+        rest = _without_scene(fine, noise, count / max(float(of_noise), 1))  # pixels that share noise count for less
+    # A little that only a few bands share may well be scene, and costs little to keep.
+    is_loud = (noise.sigma.square() > LOUD * unique_variance(fine, count)).any()
+    return noise if is_loud or 3 * (noise.neighbours() > 0).sum() > len(fine) else None
+
+
+def _unlike_noise(covariance: Tensor, samples: Tensor) -> Tensor:
+    """The loadings of components that span many bands, or else of a band that lies in specks or is too smooth."""
+    sigma = covariance.diagonal().clamp(min=LEAST_NOISE**2).sqrt()
+    correlation = covariance / sigma / sigma[:, None]
+    spans, axes = principal_axes(correlation)
+    wide = (axes * spans.sqrt())[:, spans > min(REACH + 2, len(sigma) / 4)]
+    evenness = (samples.abs().mean(1).square() / samples.square().mean(1)).cpu()  # 2 / π for normal noise
+    is_odd = F.pad(correlation.diagonal(1), (0, 1)) > torch.where(evenness < evenness.median() * 2 / 3, 0.5, _SHARED[1])
+    if wide.numel() or not is_odd.any():
+        return sigma[:, None] * wide
+    return 0.95 * sigma[:, None] * correlation[:, (sigma * is_odd).argmax(), None]  # the rest of it may be noise
+
+
+def _without_scene(covariance: Tensor, noise: BandNoise, count: float) -> Tensor:
+    whiten, colour = noise.whitening()
+    components = principal_axes(mix(whiten, mix(whiten, covariance).T))
+    scene = mix(colour, scene_loadings(*components, count, most=len(covariance) // 2))
+    return covariance - scene @ scene.T
+
+
+def _autoregressive(covariance: Tensor, count: int) -> BandNoise:
+    """The nearest noise in which each band's depends on the `REACH` bands before it, as far as neighbours share any."""
+    sigma, bands = covariance.diagonal().clamp(min=LEAST_NOISE**2).sqrt(), len(covariance)
+    correlation = covariance / sigma / sigma[:, None] * (1 - _OWN)
+    run = F.pad(correlation.diagonal(1) < max(_SHARED[0], SIGNIFICANT / count**0.5), (1, 0)).cumsum(0)
+    padded = torch.block_diag(torch.eye(REACH), correlation * (run == run[:, None])).fill_diagonal_(1)
+    near = torch.arange(bands)[:, None] + torch.arange(REACH + 1)
+    rows = padded[near[:, :, None], near[:, None]].inverse()[:, -1]
+    whiten = rows.new_zeros(bands, bands + REACH).scatter_(1, near, rows / rows[:, -1:].sqrt())[:, REACH:]
+    root = torch.linalg.solve_triangular(whiten, torch.eye(bands).double(), upper=False)
+    return BandNoise.of(root @ root.T)._replace(sigma=sigma)

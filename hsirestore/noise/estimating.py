@@ -1,12 +1,13 @@
 """`estimate_noise`: the passes that `denoise` makes, ending in a report."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from hsirestore._core.algebra import spectra_at
 from hsirestore._core.batches import Mask
 from hsirestore._core.devices import CPU, plain_settings
 from hsirestore._core.layout import Shape, check_band_count, check_one_image
@@ -41,39 +42,56 @@ def estimate_noise(
     source = as_source(cube, band_axis=band_axis, mask=mask)
     check_band_count(source.shape)
     check_one_image(source.shape)
-    fields = fit(_Estimating(), source, progress)
-    if fields is None:
+    parts: tuple[_Measured, ...] = fit(_Estimating(), source, progress).parts
+    if not parts:
         raise ValueError("cube has too few pixels that vary and are not no-data to tell noise from signal")
-    return NoiseModel(**fields, wavelengths=source.describe().wavelengths)
+    pixels, covariances, means, are_bad = map(torch.stack, zip(*(part[:4] for part in parts), strict=True))
+    share = pixels.double() / pixels.sum(0)  # of each band that lies in each part, or NaN for one without data
+    root = share.nan_to_num().sqrt()
+    covariance = (covariances * root[:, None] * root[..., None]).sum(0) + torch.diag(0 * share[0])
+    return NoiseModel(
+        covariance.numpy(),
+        mean=(share * means).sum(0).numpy(),
+        bad_bands=(are_bad | (pixels == 0)).all(0).numpy(),
+        wavelengths=source.describe().wavelengths,
+        findings=parts[int(pixels.sum(1).argmax())].findings,
+    )
 
 
 class _Estimating(Fitter):
     settings = staticmethod(plain_settings)
 
     def fit(self, shape: Shape) -> list[Pass]:
-        return noise_passes(shape, CPU, _model_fields)
+        return noise_passes(shape, CPU, _measured)
 
 
-def _model_fields(fitted: Fitted) -> dict[str, Any] | None:
-    survey, noise, sample = fitted
-    if noise is None or sample is None:
-        return None
-    units, twins = noise.defects.reading.units, noise.defects.reading.twins
-    live, spread, values = units.live.nonzero()[:, 0], units.spread.double(), sample.values[:, sample.marks.usable]
-    level = noise.spatial.level(sample.values, sample.marks.usable)[sample.marks.usable]
+class _Measured(NamedTuple):
+    """One part of the image. The tensors are `(all bands, …)`, in the cube's units."""
+
+    pixels: Tensor  # how many of the sample's have data in each band
+    covariance: Tensor
+    mean: Tensor
+    is_bad: Tensor
+    findings: dict[str, Any]
+
+
+def _measured(fitted: Fitted) -> _Measured:
+    survey, noise, sample, _ = fitted
+    (part, derived, units, _), usable = noise.defects.reading, sample.marks.usable
+    values, level = spectra_at(sample.values, usable), noise.spatial.level(sample.values, usable)[usable]
     standard = noise.bands.covariance() * level.square().mean()
+    sums = torch.eye(len(units.live), dtype=torch.float64).index_put_((derived.bands,), derived.weights)[:, units.live]
+    covariance = sums * units.spread @ standard @ (sums * units.spread).T
 
-    covariance = torch.zeros(len(twins), len(twins), dtype=torch.float64)
-    covariance[live[:, None], live] = standard * spread * spread[:, None]
-    covariance = covariance[twins][:, twins]
-    is_empty = survey.low > survey.high
-    covariance.diagonal()[is_empty] = torch.nan
-    mean = (
-        survey.low.double().masked_fill(is_empty, torch.nan).index_put_((live,), units.centre + spread * values.mean(1))
+    # All that varies in a band that passes through is noise.
+    raw, passes = spectra_at(part.of(survey.patches), usable).double(), ~sums.any(1)
+    mean = raw.nanmean(1).index_put_((units.live,), (units.centre + units.spread * values.mean(1)).double())
+    covariance += torch.diag(
+        (raw - mean[:, None]).square().nanmean(1).nan_to_num() * passes * (survey.high > survey.low)
     )
-    is_bad = (~units.live).index_put_((live,), 2 * standard.diagonal() > values.var(1))
-    arrays = {"covariance": covariance, "mean": mean[twins], "bad_bands": is_bad[twins]}
-    return {name: array.numpy() for name, array in arrays.items()} | {"findings": _findings(noise, sample, level)}
+    is_noisy = (2 * standard.diagonal() > values.var(1)).double()
+    is_bad = passes | (2 * sums.abs() @ is_noisy > sums.abs().sum(1))
+    return _Measured((~raw.isnan()).sum(1), covariance, mean.nan_to_num(), is_bad, _findings(noise, sample, level))
 
 
 def _findings(noise: Noise, sample: Cleaned, level: Tensor) -> dict[str, Any]:
@@ -81,7 +99,7 @@ def _findings(noise: Noise, sample: Cleaned, level: Tensor) -> dict[str, Any]:
     stripes = [
         {
             "degrees": round(math.remainder(math.degrees(family.lines.angle), 180), 2),
-            "sigmas": float((family.offsets / noise.bands.sigma[:, None]).square().mean().sqrt()),
+            "sigmas": float((family.size() / noise.bands.sigma).square().mean().sqrt()),
         }
         for family in noise.defects.stripes
     ]

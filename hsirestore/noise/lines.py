@@ -6,9 +6,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-COSINES = 3  # slow ones, along each line
+from hsirestore._core.regions import Region
+
+_COSINES = 3  # slow ones, along each line
 LONG = 128  # pixels, beyond which a scene may repeat itself along a line
-_QUICKEST = 32  # pixels: the period at which the chirp ends
+
+Places = tuple[Tensor, Tensor]  # the rows of some `(n, h, w)` pixels, as `(n, h, 1)`, and their columns, as `(n, 1, w)`
+
+
+def places_in(region: Region) -> Places:
+    rows, columns = (torch.arange(side.start, side.stop) for side in region)
+    return rows[None, :, None], columns[None, None]
 
 
 class Lines(NamedTuple):
@@ -40,11 +48,11 @@ class Lines(NamedTuple):
         return (self._position(self.angle, rows, columns) / self.spacing + self.phase).long().clamp(0, self.total - 1)
 
     def weights(self, rows: Tensor, columns: Tensor) -> Tensor:
-        """`(1 + COSINES, …)`: 1, and each cosine at the pixels' places along their lines."""
+        """`(1 + cosines, …)`: 1, and each cosine at the pixels' places along their lines."""
         along = (self._position(self.angle - math.pi / 2, rows, columns) + 0.5) / self.length
-        turns = [k * along for k in range(1, COSINES + 1)]
+        turns = [k * along for k in range(1, _COSINES + 1)]
         if self.length > LONG:  # a scene that repeats itself is hidden from slow cosines, but not from a chirp
-            turns[-1] = self.length / _QUICKEST * along.square()
+            turns[-1] = 4 * self.length / LONG * along.square()
         return torch.stack([torch.ones_like(along), *(math.sqrt(2) * (math.pi * t).cos() for t in turns)]).float()
 
     def _position(self, angle: float, rows: Tensor, columns: Tensor) -> Tensor:
@@ -61,11 +69,11 @@ class LineSums(NamedTuple):
     """Sums of some quantities along some of a family's lines."""
 
     lines: Tensor  # (lines,): which
-    sums: Tensor  # (lines, …)
+    sums: Tensor  # (lines, k, quantities)
 
     @staticmethod
     def of(index: Tensor, values: Tensor, weights: Tensor) -> "LineSums":
-        """`(lines, k, quantities)`, from each pixel's line, `(pixels, quantities)` and `(k, pixels)` weights."""
+        """From each pixel's line, `(pixels, quantities)` and `(k, pixels)` weights."""
         order = index.argsort(stable=True)
         lines, counts = index[order].unique_consecutive(return_counts=True)
         starts = counts.cumsum(0) - counts
@@ -81,5 +89,5 @@ class LineSums(NamedTuple):
         return LineSums(lines, sums.index_add_(0, places, torch.cat([self.sums, other.sums])))
 
     def whole(self, count: int) -> Tensor:
-        """The sums of all `count` lines, with zeros for those that nothing was seen of."""
-        return self.sums.new_zeros(count, *self.sums.shape[1:]).index_copy_(0, self.lines, self.sums)
+        """`(k, quantities, count)`: the sums of all the lines, with zeros for those that nothing was seen of."""
+        return self.sums.new_zeros(count, *self.sums.shape[1:]).index_copy_(0, self.lines, self.sums).permute(1, 2, 0)

@@ -1,82 +1,73 @@
 """What the rest of a spectrum says of any one value. This fills unknown values, and shows up impulses."""
 
-import math
 from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from hsirestore._core.algebra import any_along, noise_edge, principal_axes, second_moments
+from hsirestore._core.algebra import any_along, conjugate_gradients, mix, mixed_into, second_moments
+from hsirestore.noise.covariance import whitening_by
+from hsirestore.noise.low_rank import LEAST_NOISE, band_sets, principal_components, scene_loadings, unique_variance
 
-LEAST_NOISE = 3e-4  # in standard units; a cleaner band would exhaust float32 once whitened
-_FILL_STEPS = 12  # at most, of conjugate gradients
-_FILL_TOLERANCE = 1e-3  # in units of the noise's variance
+CACHED = 2**18  # values that are worked on at once
+_STEPS = 12, 0.03  # of conjugate gradients, at most; and the error at which they end, in units of the noise
+_RIDGE = 1e-6  # above the rounding of the axes
 
 
 class Predictor(NamedTuple):
-    """A normal distribution of spectra: a few principal components, and what is unique to each band."""
+    """A normal distribution of spectra. Over `sigma`, their inverse covariance is `1 − axes @ axes.T`."""
 
     mean: Tensor  # (bands, 1)
+    sigma: Tensor  # (bands, 1): of what is unique to each band
+    axes: Tensor  # (bands, rank): the scene's, each as long as the root of its share of scene
     deviation: Tensor  # (bands, 1): of a value, given the rest of its spectrum
-    coupling: Tensor  # (bands, bands): the inverse covariance, scaled to a diagonal of ones
 
-    def surprise(self, spectra: Tensor) -> Tensor:
+    def z_scores(self, spectra: Tensor) -> Tensor:
         """How many deviations each value of `(bands, n)` spectra lies from what the others predict."""
-        matrix = self.coupling / self.deviation.T
-        return torch.addmm(-matrix @ self.mean, matrix, spectra)
+        scale = self.deviation / self.sigma
+        scaled = torch.addcmul(-self.mean * scale / self.sigma, spectra, scale / self.sigma)
+        return mixed_into(scaled, -self.axes * scale, mix((self.axes / scale).T, scaled))
 
     def filled(self, spectra: Tensor, unknown: Tensor) -> Tensor:
-        """`(bands, n)` spectra with their unknown values moved to the likeliest, by conjugate gradients."""
-        bands = any_along(unknown, 1).nonzero()[:, 0]
-        if not len(bands):
+        """`(bands, n)` spectra with their unknown values moved to the likeliest."""
+        if not spectra.shape[1]:
             return spectra
-        free, coupling = unknown[bands].to(spectra.dtype), self.coupling[bands][:, bands]
-        matrix = self.coupling[bands] / self.deviation.T
-        residual = torch.addmm(matrix @ self.mean, matrix, spectra, alpha=-1).mul_(free)
-        change, direction, size = torch.zeros_like(residual), residual.clone(), residual.square().sum(0)
-        for _ in range(_FILL_STEPS):
-            step = (coupling @ direction).mul_(free)
-            length = size / (direction * step).sum(0).clamp(min=1e-12)
-            change.addcmul_(direction, length)
-            previous, size = size, residual.addcmul_(step, length, value=-1).square().sum(0)
-            if size.max() < _FILL_TOLERANCE:
-                break
-            direction = torch.addcmul(residual, direction, size / previous.clamp(min=1e-12))
-        return spectra.index_add(0, bands, change.mul_(self.deviation[bands]))
+        step = max(CACHED // len(spectra), 1) if spectra.is_cpu else spectra.shape[1]
+        return torch.cat([*map(self._filled, spectra.split(step, 1), unknown.split(step, 1))], 1)
+
+    def _filled(self, spectra: Tensor, unknown: Tensor) -> Tensor:
+        """By Woodbury's identity, the system has only as many unknowns as there are axes.
+
+        Those are first turned so that it is the identity for a spectrum with the average gaps.
+        """
+        free, axes = unknown.to(spectra.dtype), self.axes.cpu().double()
+        change, usual = self.z_scores(spectra).mul_(-self.sigma / self.deviation).mul_(free), free.mean(1, keepdim=True)
+        system = torch.eye(axes.shape[1]) * (1 + _RIDGE) - axes.T @ (axes * usual.cpu())
+        axes, unusual = (axes @ whitening_by(system)[1].T).float().to(spectra.device), free - usual
+        along = conjugate_gradients(lambda x: x - mix(axes.T, mix(axes, x).mul_(unusual)), mix(axes.T, change), *_STEPS)
+        return spectra.addcmul(mixed_into(change, axes, along).mul_(free), self.sigma)
 
 
 def fit_predictor(spectra: Tensor, measured: Tensor) -> Predictor:
     """From `(bands, n)` spectra, of which each band's share `measured` was not filled in."""
-    bands, count = spectra.shape
-    mean = spectra.mean(1, keepdim=True)
-    covariance, measured = second_moments(spectra - mean), measured.double().clamp(min=0.05)
-    # A filled value has no noise, so its band's is put back.
-    unique = (unique_variance(covariance, count) / measured).sqrt().clamp(min=LEAST_NOISE)
-    variances, axes = principal_axes(covariance / unique / unique[:, None] + torch.diag(1 - measured))
-    shrinking = (1 - 1 / variances).where(variances > noise_edge(bands, count), 0)
-    precision = torch.eye(bands, dtype=axes.dtype) - (axes * shrinking) @ axes.T
-    confidence = precision.diagonal().clamp(min=1e-6).sqrt()
-    return Predictor(
-        mean, (unique / confidence).float()[:, None], (precision / confidence / confidence[:, None]).float()
-    )
-
-
-def unique_variance(covariance: Tensor, count: int) -> Tensor:
-    """Each band's residual variance, regressed on as many of the bands around it as `count` pixels can support."""
-    parts = []
-    for group in torch.arange(len(covariance)).tensor_split(math.ceil(len(covariance) / max(count // 4, 1))):
-        block = covariance[group][:, group]
-        ridge = torch.diag(1e-10 * block.diagonal() + 1e-12)
-        parts.append(count / (count - len(group)) / (block + ridge).inverse().diagonal())
-    return torch.cat(parts)
+    mean, count = spectra.mean(1, keepdim=True), spectra.shape[1]
+    centred, measured = spectra - mean, measured.cpu().clamp(min=0.05)
+    unique = torch.empty(len(spectra), dtype=torch.float64)
+    for bands in band_sets(*spectra.shape):  # a run of bands would predict the noise that they share
+        unique[bands] = unique_variance(second_moments(centred[bands]), count)
+    sigma = (unique / measured).sqrt().clamp(min=LEAST_NOISE).float()  # a filled value has no noise
+    loadings = scene_loadings(*principal_components(mix(1 / sigma, centred)), count)
+    axes = loadings / (1 + loadings.square().sum(0)).sqrt()
+    deviation = sigma / (1 - axes.square().sum(1)).clamp(min=1e-4).sqrt()
+    return Predictor(mean, *(part.float().to(mean.device) for part in (sigma[:, None], axes, deviation[:, None])))
 
 
 def first_guess(spectra: Tensor, unknown: Tensor) -> Tensor:
     """A copy of `(bands, n)` in which each unknown value is that of the nearest band before it, or else after it."""
-    guess, gappy = spectra.masked_fill(unknown, 0), set(any_along(unknown, 1).nonzero()[:, 0].tolist())
+    guess, gappy = spectra.nan_to_num(), set(any_along(unknown, 1).nonzero()[:, 0].tolist())
     for order in (range(len(spectra) - 1, -1, -1), range(len(spectra))):
         for previous, band in pairwise(order):
             if band in gappy:
-                guess[band] = torch.where(unknown[band], guess[previous], guess[band])
+                guess[band].lerp_(guess[previous], unknown[band].to(guess.dtype))
     return guess

@@ -15,27 +15,27 @@ import math
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
+import scipy.ndimage
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hsirestore._core.algebra import any_along, spectra_at
+from hsirestore._core.algebra import any_along, count_along_bands, spectra_at
+from hsirestore._core.gaps import opened
 
-FLAT_BANDS = 4  # with fewer, one value in every band of a pixel may well be chance
+_FLAT_BANDS = 4  # with fewer, one value in every band of a pixel may well be chance
 _MOST_VALUES = 4  # of each meaning, in a band
 _LEAST_COUNT = 8  # in the sample: one column of one patch
-_SPIKE = 5  # a value recurs if it is this many times as common as those next to it in the histogram
+_SPIKE, _COMB = 5, 12  # a value recurs if it is this many times as common as any within so many in the histogram
 _LEAST_SCATTERED = 0.002  # the share of a band from which a scattered value is stuck; rarer ones count as impulses
-_LEAST_SATURATED = 3  # pixels at a band's maximum
 _PILE = 0.005  # of a band's range: how far below its maximum a saturated value may lie
 _LADDER = 4  # the neighbours of a photon count of 0 are typically within this many counts
 _CONTINUOUS = 0.05  # clipped noise has at least this share of its pile again within half a deviation above the floor
 _CLUSTERED = 0.3  # of the way from chance to certainty: a value that has such neighbours so often is part of an area
-_WIDEST_LINE = 3  # pixels
+_WIDEST_LINE = 3  # pixels; and as far around an area of fill, resampling may have mixed it in
 _SHORTEST_LINE = 12  # pixels
 _AREA = 8  # pixels: the side of the least square that counts as an area
-_RIM = 3  # pixels around an area of fill, into which resampling may have mixed it
 _GLANCE = 8  # bands, which are enough to rule out most pixels as flat
 
 Meaning = Literal["stays", "saturated", "stuck", "clipped"]
@@ -48,6 +48,9 @@ class Marks(NamedTuple):
     lost: Tensor  # (n, h, w): pixels in which nearly every band is stuck
     unknown: Tensor | None  # values of usable pixels that are no measure of the scene
     stuck: Tensor | None  # those among them that an estimate replaces; the others stay
+
+    def measured(self, like: Tensor) -> Tensor:
+        return self.usable.expand_as(like) if self.unknown is None else self.usable & ~self.unknown
 
 
 class Repeats(NamedTuple):
@@ -68,13 +71,13 @@ class Repeats(NamedTuple):
             usable = torch.ones_like(x[0], dtype=torch.bool)
             return Marks(usable, ~usable, None, None)
         unknown = x.isnan()
-        present = len(x) - _count(unknown)
+        present = len(x) - count_along_bands(unknown)
         for mask in (staying, stuck):
             unknown = unknown if mask is None else unknown.logical_or_(mask)
-        usable = 4 * (len(x) - _count(unknown)) > present  # more than a quarter of its bands are measured
+        usable = 4 * (len(x) - count_along_bands(unknown)) > present  # more than a quarter of its bands are measured
         if staying is not None:  # and a pixel that is saturated in many is left as it is
-            usable &= _count(staying) <= (present // 4).clamp(min=int(len(x) > 1))
-        lost = torch.zeros_like(usable) if stuck is None else ~usable & (2 * _count(stuck) > present)
+            usable &= count_along_bands(staying) <= (present // 4).clamp(min=int(len(x) > 1))
+        lost = torch.zeros_like(usable) if stuck is None else ~usable & (2 * count_along_bands(stuck) > present)
         return Marks(usable, lost, unknown.logical_and_(usable), None if stuck is None else stuck.logical_and_(usable))
 
 
@@ -86,7 +89,7 @@ def flat_pixels(x: Tensor) -> Tensor:
 
     might_be = torch.ge(*extremes(x[:: math.ceil(len(x) / _GLANCE)]))
     spectra = spectra_at(x, might_be)
-    is_flat = torch.eq(*extremes(spectra)) & (len(x) - _count(spectra.isnan()) >= FLAT_BANDS)
+    is_flat = torch.eq(*extremes(spectra)) & (len(x) - count_along_bands(spectra.isnan()) >= _FLAT_BANDS)
     return might_be.index_put((might_be,), is_flat)
 
 
@@ -98,21 +101,21 @@ def without_flat_pixels(x: Tensor) -> Tensor:
 
 def wide_areas(flat: Tensor) -> Tensor:
     """The `flat` pixels, `(n, h, w)`, in areas that low photon counts would not leave empty by chance."""
-    return _opened(flat.float(), min(_AREA, flat.shape[1]), min(_AREA, flat.shape[2]))
+    return opened(flat, min(_AREA, flat.shape[1]), min(_AREA, flat.shape[2]))
 
 
 def dead_lines(flat: Tensor, absent: Tensor) -> Tensor:
     """The `flat` pixels, `(n, h, w)`, in thin rows and columns that do not lie along the border or `absent` data."""
     beyond = _WIDEST_LINE
-    blank = F.pad((flat | absent).float(), [beyond] * 4, value=1)
-    wide = _opened(blank, beyond + 1, beyond + 1)[:, beyond:-beyond, beyond:-beyond]
+    blank = F.pad(flat | absent, [beyond] * 4, value=True)
+    wide = opened(blank, beyond + 1, beyond + 1)[:, beyond:-beyond, beyond:-beyond]
     return in_long_runs(flat) & ~wide
 
 
 def in_long_runs(mask: Tensor) -> Tensor:
     """The set pixels of `(n, h, w)` that lie in a line along a row or a column."""
     down, across = (min(_SHORTEST_LINE, size) for size in mask.shape[1:])
-    return _opened(mask.float(), down, 1) | _opened(mask.float(), 1, across)
+    return opened(mask, down, 1) | opened(mask, 1, across)
 
 
 def find_repeats(sample: Tensor, low: Tensor, high: Tensor, at_high: Tensor) -> Repeats:
@@ -143,22 +146,22 @@ class _Histogram(NamedTuple):
 
 def _photon_sizes(sample: Tensor, histograms: list[_Histogram]) -> Tensor:
     """Each band's step, if it holds low counts. If many bands do, so do the brighter ones that have even steps."""
-    steps = sample.new_tensor([_even_step(levels) for levels, _ in histograms])
+    sizes = sample.new_tensor([_even_step(levels) for levels, _ in histograms])
     is_low = torch.zeros(len(sample), dtype=torch.bool)
     for band, (levels, counts) in enumerate(histograms):
-        if steps[band] and counts[0] >= _LEAST_COUNT:
+        if sizes[band] and counts[0] >= _LEAST_COUNT:
             hit = sample[band] == float(levels[0])
             beside = _beside(sample[band], hit)
             # Counts are scattered, whereas a flat area meets other values only along its rim.
             is_scattered = 2 * len(beside) >= min(counts[0], counts[1:].sum())
-            is_low[band] = bool(is_scattered and beside.median() - float(levels[0]) <= _LADDER * steps[band])
-    return steps * (is_low | (4 * is_low.sum() > len(sample)))
+            is_low[band] = bool(is_scattered and beside.median() - float(levels[0]) <= _LADDER * sizes[band])
+    return sizes * (is_low | (4 * is_low.sum() > len(sample)))
 
 
 def _even_step(levels: NDArray[Any]) -> float:
     """The step between a band's first few values, or 0 if they are no ladder."""
-    steps = np.diff(levels[:_LADDER])
-    return float(steps[0]) if len(steps) and abs(steps[:2][-1] - steps[0]) <= 0.01 * steps[0] else 0.0
+    gaps = np.diff(levels[:3])
+    return float(gaps[0]) if len(gaps) and abs(gaps[-1] - gaps[0]) <= 0.01 * gaps[0] else 0.0
 
 
 def _saturation(histogram: _Histogram, high: float, at_high: int) -> float:
@@ -170,15 +173,14 @@ def _saturation(histogram: _Histogram, high: float, at_high: int) -> float:
     pile, under_it, next_down = counts[first:].sum(), counts[second:first].sum(), counts[:top][-1:].sum()
     if pile >= _LEAST_COUNT and pile > max(_SPIKE * under_it, next_down):
         return high - depth
-    return high if at_high >= max(_LEAST_SATURATED, 2 * next_down) else math.nan
+    return high if at_high >= max(_LEAST_COUNT, 2 * next_down) else math.nan
 
 
 def _spikes(levels: NDArray[Any], counts: NDArray[Any]) -> list[float]:
-    """The commonest of the values that occur far more often than the two on either side."""
+    """The commonest of the values that occur far more often than any near them. Rescaled integers make a comb."""
     if not len(counts) or counts.max() < _LEAST_COUNT:
         return []
-    padded = np.pad(counts, 2)
-    around = np.max([padded[start:][: len(counts)] for start in (0, 1, 3, 4)], 0)
+    around = scipy.ndimage.maximum_filter(counts, footprint=np.arange(-_COMB, _COMB + 1) != 0, mode="constant")
     often = (counts > _SPIKE * around) & (counts >= _LEAST_COUNT)
     return [float(value) for value in levels[often][np.argsort(-counts[often], kind="stable")][:_MOST_VALUES]]
 
@@ -240,15 +242,4 @@ def _matching(x: Tensor, table: Tensor, ceiling: Tensor | None = None) -> Tensor
 
 def _with_rim(hits: Tensor) -> Tensor:
     """The wide areas among `(values, n, h, w)` hits, and their rims, where resampling has mixed them with the scene."""
-    return F.max_pool2d(wide_areas(any_along(hits, 0)).float(), 2 * _RIM + 1, 1, _RIM) > 0
-
-
-def _count(mask: Tensor) -> Tensor:
-    """How many bands of each pixel are set."""
-    return mask.view(torch.uint8).sum(0, dtype=torch.int16)
-
-
-def _opened(mask: Tensor, tall: int, wide: int) -> Tensor:
-    """The pixels of a float mask that lie in a full rectangle of this size."""
-    full = -F.max_pool2d(-mask, (tall, wide), 1)
-    return F.max_pool2d(F.pad(full, (wide - 1, wide - 1, tall - 1, tall - 1)), (tall, wide), 1) > 0
+    return F.max_pool2d(wide_areas(any_along(hits, 0)).float(), 2 * _WIDEST_LINE + 1, 1, _WIDEST_LINE) > 0

@@ -3,14 +3,20 @@
 import math
 from itertools import product
 
+import torch
 from torch import Tensor
 
-from hsirestore.noise.lines import Lines
+from hsirestore._core.algebra import local_mean, mix
+from hsirestore.noise.chance import SIGNIFICANT
+from hsirestore.noise.cleaning import Cleaned
+from hsirestore.noise.covariance import BandNoise, diagonal_detail
+from hsirestore.noise.lines import Lines, Places
+from hsirestore.noise.low_rank import principal_components
 
+_PATCHES, _CHANNELS = 128, 12  # how much of the sample is searched
 _FIRST_ANGLES = 48  # that are tried over 180°
 _FIRST_REACH = 16  # pixels
 _REFINEMENT = 3  # each stage of the search compares pixels this many times as far apart
-_SIGNIFICANT = 7  # deviations, by which pixels on one line must agree
 _PRECISION = 0.15  # of the angle, in pixels from one end of the image to the other
 _BETTER = 1.3  # the ratio by which they must beat the nearest row or column
 _NARROW = 0.25  # pixels: the spacing for stripes whose edges are not sharp
@@ -45,6 +51,25 @@ class Pixels:
         return self.squares[side]
 
 
+def stripe_directions(sample: Cleaned, places: Places, noise: BandNoise, height: int, width: int) -> tuple[Lines, ...]:
+    """The slant, if the fine detail of some weak components shows one, or else the columns and the rows."""
+    whole, slant = sample.marks.usable.flatten(1).all(1).nonzero()[:_PATCHES, 0], None
+    if len(whole) >= 4:
+        white = mix(noise.whitening()[0], sample.values.index_select(1, whole))
+        axes = principal_components(diagonal_detail(white).flatten(1))[1][:, min(3, len(white) // 3) :]
+        chosen = (torch.linspace(0, 1, _CHANNELS).square() * (axes.shape[1] - 1) * 0.8).round().long().unique()
+        channels = mix(axes[:, chosen].T, white).cpu()
+        channels -= local_mean(channels, 5)
+        channels /= channels.square().mean((2, 3), keepdim=True).sqrt().clamp(min=1e-9)
+        rows, columns = (place[whole.cpu()].expand_as(channels[0]).flatten() for place in places)
+        slant = find_slant(Pixels(channels.flatten(1), rows, columns, height, width))
+    upright = Lines(0, height, width), Lines(math.pi / 2, height, width)
+    if slant is None:
+        return upright
+    # Lines that nearly coincide would each take the same stripes.
+    return slant, *(lines for lines in upright if abs(math.sin(lines.angle - slant.angle)) * lines.length > _BESIDE)
+
+
 def find_slant(pixels: Pixels) -> Lines | None:
     """The slanted lines along which the pixels agree, if there are any."""
     angle = _best_angle(pixels)
@@ -66,7 +91,7 @@ def _best_angle(pixels: Pixels) -> float | None:
     angles = [step * number for number in range(_FIRST_ANGLES) if number % (_FIRST_ANGLES // 2)]
     while True:
         (score, error), angle = max((agreement(angle), angle) for angle in angles)
-        if score < _SIGNIFICANT * error:
+        if score < SIGNIFICANT * error:
             return None
         if step * size < _PRECISION:
             break
@@ -76,7 +101,7 @@ def _best_angle(pixels: Pixels) -> float | None:
     # A scene's own grain is far broader than that of stripes.
     beside = max(agreement(angle + turn * _BESIDE / reach)[0] for turn in (-1, 1))
     is_slanted = score > _BETTER * agreement(angle - math.remainder(angle, math.pi / 2))[0]
-    return angle if is_slanted and score - beside > max(_SIGNIFICANT * error, score / 2) else None
+    return angle if is_slanted and score - beside > max(SIGNIFICANT * error, score / 2) else None
 
 
 def _with_edges(pixels: Pixels, angle: float, along_rows: bool) -> Lines:

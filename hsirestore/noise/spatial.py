@@ -8,12 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.algebra import mix, principal_axes, second_moments, whole_squares
-from hsirestore.noise.covariance import MANY_BANDS, diagonal_detail
+from hsirestore._core.algebra import mix, whole_squares
+from hsirestore.noise.covariance import BandNoise, diagonal_detail
+from hsirestore.noise.low_rank import ENOUGH_PIXELS, MANY_BANDS, principal_components
 
-_MOST_PROBES = 32  # and at most a third of the bands
-_LEAST_PROBES = 3  # with fewer, the noise is taken for even and independent
-_ENOUGH_PIXELS = 2**14  # to choose the probes from
+_PROBES = 3, 32  # the least and the most, of a third of the bands. Without any, the noise is taken for even and white.
 _UNEVEN = 0.08  # the spread of the patches' log level, beyond chance, from which the level is mapped
 _LEVELS = 0.03, 30  # the least and the most, relative to the whole image's
 _REPEATED = 1e-6  # a detail this faint is of pixels that georectification has repeated
@@ -54,7 +53,7 @@ def calibrated(spatial: Spatial, x: Tensor, usable: Tensor) -> Spatial:
     """
     noise = mix(spatial.probes, x)[:, usable]
     even = (noise - noise.mean(1, keepdim=True)) / spatial.level(x, usable)[usable]
-    return spatial._replace(probes=spatial.probes * (even.square().mean(1).median() / spatial.variance).sqrt())
+    return spatial._replace(probes=spatial.probes * (even.square().mean(1).cpu().median() / spatial.variance).sqrt())
 
 
 def independent(bands: int) -> Spatial:
@@ -62,18 +61,19 @@ def independent(bands: int) -> Spatial:
     return Spatial(torch.zeros(0, bands).float(), 1.0, torch.zeros(2).float(), 1.0)
 
 
-def fit_spatial(x: Tensor, detail_covariance: Tensor, whiten: Tensor) -> Spatial:
-    """From `(bands, patches, side, side)`, whose patches have no gaps."""
-    count = min(_MOST_PROBES, len(x) // 3)
-    if count < _LEAST_PROBES or x.shape[1] < 2:
+def fit_spatial(x: Tensor, detail: Tensor, bands: BandNoise) -> Spatial:
+    """From `(bands, patches, side, side)`, whose patches have no gaps, and `(bands, n)` of the diagonal detail."""
+    count = min(_PROBES[1], len(x) // 3)
+    if count < _PROBES[0] or x.shape[1] < 2:
         return independent(len(x))
     # The components of middling strength are clear of the scene, and chance has not made them strong or weak.
     # Among few bands, only the weakest are.
-    spectra = x.flatten(1)[:, :: x[0].numel() // _ENOUGH_PIXELS | 1]
-    axes = principal_axes(whiten @ second_moments(spectra - spectra.mean(1, keepdim=True)) @ whiten.T)[1]
-    middle = min(len(x), spectra.shape[1]) // 2 if len(x) >= MANY_BANDS else len(x) - (count + 1) // 2
-    probes = axes[:, max(middle - count // 2, 0) :][:, :count].T @ whiten
-    probes = (probes / ((probes @ detail_covariance) * probes).sum(1, keepdim=True).clamp(min=1e-9).sqrt()).float()
+    spectra = x.flatten(1)[:, :: x[0].numel() // (4 * ENOUGH_PIXELS) | 1]
+    whiten = bands.whitening()[0]
+    axes = principal_components(mix(whiten, spectra - spectra.mean(1, keepdim=True)))[1]
+    middle = min(axes.shape[1], spectra.shape[1]) // 2 if len(x) >= MANY_BANDS else len(x) - (count + 1) // 2
+    probes = mix(whiten.t(), axes[:, max(middle - count // 2, 0) :][:, :count]).T.float()
+    probes /= mix(probes, detail).square().mean(1, keepdim=True).clamp(min=1e-9).sqrt().cpu()
     noise = mix(probes, x)
     noise -= noise.mean((1, 2, 3), keepdim=True)
 
@@ -83,9 +83,11 @@ def fit_spatial(x: Tensor, detail_covariance: Tensor, whiten: Tensor) -> Spatial
     noise /= by_patch[:, None, None]
 
     def typical(products: Tensor) -> Tensor:
-        return products.mean((1, 2, 3)).median()  # a probe that holds some scene has no say
+        return products.mean((1, 2, 3)).cpu().median()  # a probe that holds some scene has no say
 
     variance = typical(noise.square())
+    if not variance > _REPEATED**0.5:  # most patches are constant, and show no noise
+        return independent(len(x))
     neighbours = typical(noise[:, :, 1:] * noise[:, :, :-1]), typical(noise[..., 1:] * noise[..., :-1])
     blocks = typical(F.avg_pool2d(noise, 4).square()) * 16 / variance
     return Spatial(

@@ -1,7 +1,6 @@
 """A first pass over an image: which bands vary, their units, and a sample of patches for the statistics."""
 
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +11,6 @@ from torch import Tensor
 from hsirestore._core.algebra import per_band
 from hsirestore._core.layout import Shape
 from hsirestore._core.method import Pass, Window
-from hsirestore._core.regions import Region
 from hsirestore.noise.repeats import without_flat_pixels
 
 PATCH = 8  # pixels along the side of a sampled square
@@ -67,13 +65,13 @@ class Survey(NamedTuple):
     at_high: Tensor  # how many pixels hold the greatest
     patches: Tensor  # (all bands, patches, PATCH, PATCH), with NaN for no-data and past the image's edge
     corners: Tensor  # (2, patches): each one's first row and column
-    luck: Tensor  # (patches,): a random number for each. Those with the most are kept.
+    priority: Tensor  # (patches,): a random number for each. Those with the highest are kept.
 
-    def luckiest(self, count: int) -> "Survey":
-        """In the order of their luck, so that any run of them is a sample too."""
-        kept = self.luck.argsort(descending=True, stable=True)[:count]
+    def foremost(self, count: int) -> "Survey":
+        """In the order of their priority, so that any run of them is a sample too."""
+        kept = self.priority.argsort(descending=True, stable=True)[:count]
         return self._replace(
-            patches=self.patches.index_select(1, kept), corners=self.corners[:, kept], luck=self.luck[kept]
+            patches=self.patches.index_select(1, kept), corners=self.corners[:, kept], priority=self.priority[kept]
         )
 
     def places(self) -> tuple[Tensor, Tensor]:
@@ -87,18 +85,17 @@ class Surveying(Pass):
 
     def __init__(self, shape: Shape) -> None:
         _, bands, height, width = shape
-        self.across = math.ceil(width / PATCH)
-        self.patches = math.ceil(height / PATCH) * self.across
         self.room = min(_MOST_PATCHES, max(_LEAST_PATCHES, _SAMPLE_VALUES // (bands * PATCH**2)))
-        self.is_complete = self.patches <= self.room
+        self.is_complete = math.ceil(height / PATCH) * math.ceil(width / PATCH) <= self.room
 
     def measure(self, known: Any, window: Window, *values: Tensor) -> Survey:
         x = values[0][0].cpu()
-        if not x.nansum().isfinite() and x.isinf().any():  # the sum is a quick first look
+        is_plain = bool(x.sum().isfinite())
+        if not is_plain and x.isinf().any():
             raise ValueError("cube must be finite, but holds infinity; mark such values as no-data")
         counted = without_flat_pixels(x)
         (low, high), empty = extremes(counted), torch.zeros(x.shape[1:])
-        if counted.sum().isnan():
+        if not is_plain or counted is not x:
             empty = counted.nan_to_num(-torch.inf).amax(0).isneginf().float()
         at_high = torch.stack([torch.count_nonzero(band == top) for band, top in zip(counted, high, strict=True)])
 
@@ -107,8 +104,11 @@ class Surveying(Pass):
         patches = rearrange(padded, "b (i h) (j w) -> b (i j) h w", h=PATCH, w=PATCH)
         corners = torch.cartesian_prod(*(torch.arange(side.start, side.stop, PATCH) for side in window.reads)).T
         is_empty = F.avg_pool2d(F.pad(empty, padding, value=1)[None], PATCH).flatten() == 1
-        luck = _luck(self.patches)[self._patches_before(window.reads) :][: len(is_empty)]
-        return Survey(low, high, at_high, patches, corners, luck.masked_fill(is_empty, -1)).luckiest(self.room)
+        top, left = window.reads.corner
+        priority = torch.rand(
+            len(is_empty), generator=torch.Generator().manual_seed(top * 65537 + left), dtype=torch.float32
+        )
+        return Survey(low, high, at_high, patches, corners, priority.masked_fill(is_empty, -1)).foremost(self.room)
 
     def merge(self, earlier: Survey, later: Survey) -> Survey:
         high = earlier.high.maximum(later.high)
@@ -118,32 +118,23 @@ class Surveying(Pass):
             earlier.at_high * (earlier.high == high) + later.at_high * (later.high == high),
             torch.cat([earlier.patches, later.patches], 1),
             torch.cat([earlier.corners, later.corners], 1),
-            torch.cat([earlier.luck, later.luck]),
-        ).luckiest(self.room)
-
-    def units(self, survey: Survey, live: Tensor) -> Units:
-        """Each band's median and its median distance from that, which outliers cannot move. Fill must be NaN."""
-        least, most = survey.low[live], survey.high[live]
-        values = survey.patches[live].flatten(1)
-        some = values[:, :: values.shape[1] // _ENOUGH_PIXELS | 1]  # an odd step, which meets every column of a patch
-        centre = some.nanmedian(1).values
-        centre = centre.where(~centre.isnan(), least)
-        distance = (some - centre[:, None]).abs()
-        rounding = most * _ROUNDING - least * _ROUNDING
-        spread = distance.where(distance > rounding[:, None], torch.nan).nanmedian(1).values.nan_to_num(0)
-
-        check_no_sentinel("cube", torch.cat([least, most]), some)
-        spread = spread.maximum(most * _LEAST_SPREAD - least * _LEAST_SPREAD)
-        # An area of zeros that was resampled holds values such as 1e-18. Seen from a little way off, they are equal.
-        centre = centre.where(centre.abs() > rounding, spread)
-        return Units(live, centre, spread.clamp(min=torch.finfo(spread.dtype).tiny))
-
-    def _patches_before(self, region: Region) -> int:
-        """How many lie in earlier windows, which start at multiples of `PATCH` and come row by row."""
-        (top, left), (height, _) = region.corner, region.size
-        return top // PATCH * self.across + math.ceil(height / PATCH) * (left // PATCH)
+            torch.cat([earlier.priority, later.priority]),
+        ).foremost(self.room)
 
 
-@lru_cache(maxsize=1)
-def _luck(patches: int) -> Tensor:
-    return torch.rand(patches, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
+def fit_units(survey: Survey, live: Tensor) -> Units:
+    """Each band's median and its median distance from that, which outliers cannot move. Fill must be NaN."""
+    least, most = survey.low[live], survey.high[live]
+    values = survey.patches[live].flatten(1)
+    some = values[:, :: values.shape[1] // _ENOUGH_PIXELS | 1]  # an odd step, which meets every column of a patch
+    centre = some.nanmedian(1).values
+    centre = centre.where(~centre.isnan(), least)
+    distance = (some - centre[:, None]).abs()
+    rounding = most * _ROUNDING - least * _ROUNDING
+    spread = distance.where(distance > rounding[:, None], torch.nan).nanmedian(1).values.nan_to_num(0)
+
+    check_no_sentinel("cube", torch.cat([least, most]), some)
+    spread = spread.maximum(most * _LEAST_SPREAD - least * _LEAST_SPREAD)
+    # An area of zeros that was resampled holds values such as 1e-18. Seen from a little way off, they are equal.
+    centre = centre.where(centre.abs() > rounding, spread)
+    return Units(live, centre, spread.clamp(min=torch.finfo(spread.dtype).tiny))

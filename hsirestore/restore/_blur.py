@@ -14,7 +14,7 @@ from torch import Tensor
 from hsirestore._core.algebra import cosine_transform, mix, principal_axes, second_moments, steps
 from hsirestore._core.devices import CPU
 from hsirestore.degrade.psf import PSF
-from hsirestore.noise.prediction import unique_variance
+from hsirestore.noise.low_rank import unique_variance
 from hsirestore.restore._networks import shipped
 
 MTFS = [hundredths / 100 for hundredths in range(6, 81, 2)]

@@ -7,34 +7,32 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.algebra import mix, principal_axes, second_moments, spectra_at, whole_squares
+from hsirestore._core.algebra import mix, principal_axes, spectra_at, whole_squares
+from hsirestore.noise.chance import SIGNIFICANT
 from hsirestore.noise.cleaning import Noise
 from hsirestore.noise.covariance import diagonal_detail
+from hsirestore.noise.impulses import LEAST_BANDS
+from hsirestore.noise.low_rank import principal_components
 from hsirestore.noise.spatial import Spatial
 
 _BLOCK_WEIGHT = 2  # of the covariance of 4×4 block means, beside that of pixels
 _MARGIN = 1.02  # on the edge, which the strongest component of plain noise passes now and then
-_ALL_BELOW = 8  # bands, under which every component is kept
 _SPARES = 4  # components under the edge, as far as the network has room for them
 _SMOOTH_WIDTH, _SMOOTH_WEIGHT = 0.1, 30  # a share of the spectrum; and how many sampling errors smoothness is worth
 _DARKEST = 0.03  # the share of blocks whose mean is the scene's black
 _LONE = 0.25  # the share of a component's energy from which one pixel has nothing to be averaged with
-_BY_CHANCE = 5  # times its mean, which the energy of an ordinary pixel may reach
 _FAINTEST = 0.3  # the least variance, beyond the noise, that a component is taken to have
-_SMOOTHED_FROM = 16  # bands
 _GAP_BANDS = 21  # over which the size of the gap between a spectrum and its prediction is averaged
 # Ways to predict a band from those around it: a cubic through four, and the means of six and of fourteen.
 _PREDICTORS = ([-1, 4, 0, 4, -1], [1] * 3 + [0] + [1] * 3, [1] * 7 + [0] + [1] * 7)
 
 
 class Components(NamedTuple):
-    """A spectrum in standard units is `mean + colour @ white`, and `white` has unit noise in independent bands."""
+    """They are taken from a spectrum in standard units, less the `mean` and over each band's σ. Each has unit noise."""
 
     mean: Tensor  # (bands, 1, 1)
-    whiten: Tensor  # for `mix`
-    colour: Tensor  # (bands, bands): its inverse
-    axes: Tensor  # (bands, count): orthonormal directions among the whitened bands, strongest first
-    spectra: Tensor  # (bands, count): `colour @ axes`, with less of the noise that the sample left in them
+    analyse: Tensor  # (count, bands): to the components, strongest first
+    spectra: Tensor  # (bands, count): and back, with less of the noise that the sample left in them
     black: Tensor  # (count, 1, 1): the components of the darkest places
     variances: Tensor  # (count,): noise included
     details: Tensor  # (count,): the variance of the scene's finest detail, where the noise's level is 1
@@ -42,47 +40,51 @@ class Components(NamedTuple):
 
     def is_lone(self, images: Tensor) -> Tensor:
         """The pixels of `(count, h, w)` that make up much of a component by themselves."""
-        by_chance = _BY_CHANCE * len(images)
+        by_chance = SIGNIFICANT * len(images)
         return (images.square() / self.variances[:, None, None]).sum(0) > _LONE * self.pixels + by_chance
 
 
 def fit_components(values: Tensor, usable: Tensor, level: Tensor, noise: Noise, room: int) -> Components:
     """From a clean `(bands, patches, side, side)` sample, and the `level` of its noise at each pixel.
 
-    The network has `room` for so many components at once.
+    The network has `room` for so many components.
     """
     bands, pixels = len(values), int(usable.sum())
-    whiten, colour = noise.bands.whitener(), noise.bands.whitening()[1].float()
+    (whiten, colour), sigma = noise.bands.whitening(), noise.bands.sigma[:, None]
     mean = spectra_at(values, usable).mean(1)[:, None, None]
     white = mix(whiten, values - mean[..., None]).mul_(usable)
     whole = whole_squares(usable, 4, 2)
 
     # A component too faint to show in single pixels often shows in the means of blocks, so both have a say.
-    even = white / level
+    even = white / level if noise.spatial.is_uneven else white
     blocks = spectra_at(F.avg_pool2d(even, 4, 2), whole)
-    covariance = second_moments(spectra_at(even, usable))
-    strengths, axes = principal_axes(covariance + _BLOCK_WEIGHT * second_moments(blocks))
+    weighted = blocks * math.sqrt(_BLOCK_WEIGHT * pixels / max(blocks.shape[1], 1))
+    strengths, axes = principal_components(torch.cat([even.flatten(1), weighted], 1), pixels)
 
     floor, error = noise_floor(bands, pixels, blocks.shape[1], noise.spatial)
-    count = bands if bands < _ALL_BELOW else max(int((strengths > _MARGIN * floor).sum()), 1)
+    count = bands if bands < LEAST_BANDS else max(int((strengths > _MARGIN * floor).sum()), 1)
     spread = noise.defects.reading.units.spread
     scale = (spread / spread.max()).double()[:, None]  # a spectrum is smooth in the cube's own units
-    if count < min(room, bands) and noise.bands.correlation is None:  # shared noise is smooth too
-        axes[:, count:] = _smoothest(axes[:, count:], strengths[count:] / error, whiten.double() / scale[:, 0])
+    if count < min(room, bands):
+        axes[:, count:] = _smoothest(
+            axes[:, count:], strengths[count:] / error, mix(whiten.t(), axes[:, count:]) / scale
+        )
         count = min(count + _SPARES, room)
     axes = axes[:, :count]
-    variances = ((covariance @ axes) * axes).sum(0).float().clamp(min=1 / pixels)
-    axes = (axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()).float()  # the sign is otherwise arbitrary
+    axes = axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()  # the sign is otherwise arbitrary
 
     images = mix(axes.T, white)
-    fine = diagonal_detail(images)[:, whole_squares(usable)].square().mean(1)
+    variances = ((images / level).square().sum((1, 2, 3)) / pixels).clamp(min=1 / pixels).cpu()
+    fine = spectra_at(diagonal_detail(images), whole_squares(usable)).square().mean(1)
     details = (fine - level[usable].square().mean() / noise.spatial.variance).nan_to_num(1e6).clamp(min=0)
 
-    spectra = colour @ axes
-    if bands >= _SMOOTHED_FROM and noise.bands.correlation is None:
+    spectra = mix(colour, axes)
+    if bands > len(_PREDICTORS[-1]):
         scatter = 1 / (pixels * (variances - 1).clamp(min=_FAINTEST))  # the variance of each entry of an axis
-        spectra = (_smoothed(spectra * scale, scatter * (noise.bands.sigma[:, None] * scale).square()) / scale).float()
-    return Components(mean, whiten, colour, axes, spectra, _black(values, images, whole), variances, details, pixels)
+        rough = sigma * scale * (1 - noise.bands.neighbours()[:, None])  # what bands share of the noise is smooth too
+        spectra = _smoothed(spectra * scale, scatter * rough.square()) / scale
+    analyse, spectra = (mix(whiten.t(), axes) * sigma).T.float(), (spectra / sigma).float()
+    return Components(mean, analyse, spectra, _black(values, images, whole), variances, details, pixels)
 
 
 def noise_floor(bands: int, pixels: int, blocks: int, spatial: Spatial) -> tuple[float, float]:
@@ -98,14 +100,14 @@ def noise_floor(bands: int, pixels: int, blocks: int, spatial: Spatial) -> tuple
     return (1 + share) * (1 + math.sqrt(ratio)) ** 2, (1 + share) * math.sqrt(ratio)
 
 
-def _smoothest(axes: Tensor, strengths: Tensor, whiten: Tensor) -> Tensor:
+def _smoothest(axes: Tensor, strengths: Tensor, mixtures: Tensor) -> Tensor:
     """Turn `axes` that are too faint to tell from noise so that those most like a spectrum come first.
 
-    `whiten` is the factor that takes each band from the cube's units to those of the axes.
+    The `mixtures` take a spectrum in the cube's units to its size along each axis.
     """
     place = torch.linspace(0, 1, len(axes), dtype=axes.dtype)
-    prior = whiten[:, None] * (-(place - place[:, None]).square() / (2 * _SMOOTH_WIDTH**2)).exp() * whiten
-    prior = axes.T @ prior @ axes / torch.linalg.matrix_norm(prior)
+    prior = mixtures.T @ (-(place - place[:, None]).square() / (2 * _SMOOTH_WIDTH**2)).exp() @ mixtures
+    prior /= 2 * torch.linalg.matrix_norm(prior)
     return axes @ principal_axes(torch.diag(strengths) + _SMOOTH_WEIGHT * prior)[1]
 
 

@@ -6,23 +6,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.algebra import mix, spectra_at, whole_squares
-from hsirestore._core.gaps import bridge_lines, fill_gaps
+from hsirestore._core.algebra import mix, mixed_into, spectra_at, whole_squares
+from hsirestore._core.devices import CPU, on_device
+from hsirestore._core.gaps import fill_gaps, interpolated
 from hsirestore.models import ComponentDenoiser
-from hsirestore.noise.cleaning import Cleaned, Noise
 from hsirestore.noise.clipping import deviation_before_clipping, unclipped
-from hsirestore.noise.covariance import MANY_BANDS
+from hsirestore.noise.fitting import Fitted
+from hsirestore.noise.impulses import photon_tail
+from hsirestore.noise.low_rank import MANY_BANDS
 from hsirestore.noise.spatial import Spatial
-from hsirestore.noise.survey import Survey
 from hsirestore.restore._components import Components, fit_components
-from hsirestore.restore._features import features_in
-from hsirestore.restore._rare import rare_spectra
+from hsirestore.restore._giving_back import give_back_features, give_back_rare_spectra
 from hsirestore.restore._shrinking import shrink
 
 _KEPT = 0.4  # the most of the removed noise that is kept; half as much where few components or none are dropped
-_CLEAN_BAND = 2.5  # a band's deviation over its noise, under which it keeps less, since no detector leans on it
 _KEPT_FROM = 0.055, 0.095  # the share of the noise that is left in any case, over which that rises from nothing
-_ENOUGH_PIXELS = 4096  # to find the σ of clipped noise
+_PATCHES = 128  # of the sample, which are enough to measure what the components leave
 _HALF_WITHIN = 0.6745  # deviations, of a normal distribution's mean
 
 
@@ -30,97 +29,94 @@ class Estimator(NamedTuple):
     components: Components
     spatial: Spatial
     sigma: Tensor  # (bands, 1, 1)
-    most_kept: Tensor  # (bands, 1, 1): see `kept`
+    whiten: Tensor | None  # (bands, bands), for values over their σ, if the bands share noise
+    most_kept: float  # see `estimate`
     confidence: float
-    unevenness: Tensor  # (bands,): see `features_in`
-    neighbours: Tensor  # (bands − 1,): the noise's correlation between them
+    deviations: Tensor  # (2, bands): see `give_back_features`
+    neighbours: Tensor  # (bands,)
     floor: Tensor  # (bands,): where the noise was clipped, or NaN
     unclipped_sigma: Tensor  # (bands,)
-    low: Tensor  # (bands, 1, 1): what no estimate may pass, since no measurement does
-    high: Tensor
+    low: Tensor  # (bands, 1, 1): the least measurement
     counts_photons: Tensor  # (bands, 1, 1)
 
     def estimate(self, network: ComponentDenoiser, x: Tensor, usable: Tensor, lost: Tensor) -> Tensor:
-        """The scene in `(bands, h, w)`, also at its `lost` pixels."""
+        """The scene in `(bands, h, w)`, also at its `lost` pixels.
+
+        A detector that whitens the cube needs some noise in every direction, or the little that is given back becomes
+        false alarms. So some is kept where that is cheap, which is where the scene's own detail is strong.
+        """
         basis, spatial = self.components, self.spatial
         level = spatial.level(x[:, None], usable[None])[0]
-        white = mix(basis.whiten, x - basis.mean)
-        images = mix(basis.axes.T, white)
+        analyse = basis.analyse / self.sigma[:, 0, 0]
+        images = mix(analyse, x).sub_(mix(analyse, basis.mean))
 
-        whole = _whole(images, usable, lost) - basis.black
-        clean = shrink(network, whole, basis.variances - basis.details - 1, level, spatial.correlation) + basis.black
+        whole = fill_gaps(interpolated(images, lost, usable).where(usable | lost, torch.nan)) - basis.black
+        clean = interpolated(shrink(network, whole, level, spatial.correlation) + basis.black, lost, usable)
+        removed = mixed_into(torch.addcmul(-basis.mean / self.sigma, x, 1 / self.sigma), -basis.spectra, clean)
+        if spatial.is_uneven or not usable.all():
+            removed *= usable / level
+
+        lone = basis.is_lone(images * usable / level)
+        give_back_rare_spectra(removed, basis, self.whiten, lone, max(spatial.variance, 1))
+        give_back_features(removed, self.deviations, self.neighbours, spatial.correlation)
+
+        details = basis.details[:, None, None]
+        left = (details / (details + level.square())).sum(0)  # in how many directions the noise stays in any case
+        least, most = _KEPT_FROM
+        kept = self.most_kept * ((left / len(x) - least) / (most - least)).clamp(0, 1).square()
+        scene = torch.addcmul(x, removed.mul_(self.confidence * (kept - 1) * level), self.sigma, out=removed)
         if lost.any():
-            clean = bridge_lines(clean, lost, usable)
-        scene = mix(basis.spectra, clean).add_(basis.mean)
-
-        weight = usable / level
-        residual = white.flatten(1).addmm_(basis.axes, images.flatten(1), alpha=-1).view_as(x).mul_(weight)
-        row, column, rare = rare_spectra(residual, len(x) - len(images), basis.is_lone(images * weight))
-        scene[:, row, column] += basis.colour @ (rare * level[row, column])
-
-        removed = torch.sub(x, scene, out=white).mul_(weight).div_(self.sigma)
-        (bands, features), kept = features_in(removed, self.unevenness, self.neighbours), self.kept(level)
-        removed.mul_(kept).index_add_(0, bands, features * (1 - kept[bands]))
-        scene.addcmul_(removed.mul_(level), self.sigma)
-        return scene if self.confidence else torch.where(usable, x, scene)
-
-    def kept(self, level: Tensor) -> Tensor:
-        """The share of what is removed that goes back in.
-
-        A detector that whitens the cube needs some noise in every direction, or the little that was given back becomes
-        false alarms. That is cheap where little is gained, which is where the scene's own detail is strong.
-        """
-        details, (least, most) = self.components.details[:, None, None], _KEPT_FROM
-        level = level if self.spatial.is_uneven else level[:1, :1]
-        left = (details / (details + level.square())).sum(0) / len(self.sigma)
-        return 1 - self.confidence * (1 - self.most_kept * ((left - least) / (most - least)).clamp(0, 1).square())
+            scene[:, lost] = mix(basis.spectra, clean[:, lost]) * self.sigma[:, 0] + basis.mean[:, 0]
+        return scene
 
     def with_sums(self, scene: Tensor, x: Tensor, usable: Tensor) -> Tensor:
         """In place, scale each band of photon counts about its least value, to the sum that it has in `x`."""
         if self.counts_photons.any():
-            wanted, found = ((part - self.low).mul_(usable).sum((1, 2), keepdim=True) for part in (x, scene))
+            wanted, found = (
+                (part - self.low).mul_(usable).sum((1, 2), keepdim=True) for part in (x, scene.clamp_(min=self.low))
+            )
             gain = (wanted.clamp(min=0) / found).where(self.counts_photons & (found > 0), 1)
             scene.sub_(self.low).mul_(gain).add_(self.low)
         return scene
 
-    def within_range(self, scene: Tensor, unclip: bool) -> Tensor:
-        """In place, take out the bias of clipped noise, and keep each band within what was measured of it."""
-        for band in (~self.floor.isnan() & unclip).nonzero()[:, 0].tolist():
+    def unclip(self, scene: Tensor) -> None:
+        """In place, take out the bias of clipped noise."""
+        for band in (~self.floor.isnan()).nonzero()[:, 0].tolist():
             floor, sigma = self.floor[band], self.unclipped_sigma[band]
             scene[band] = floor + sigma * unclipped((scene[band] - floor) / sigma)
-        return scene.clamp_(self.low, self.high)
 
 
-def fit_estimator(survey: Survey, noise: Noise, sample: Cleaned, room: int) -> Estimator:
-    """For a network with `room` for so many components at once."""
-    x, usable, reading = sample.values, sample.marks.usable, noise.defects.reading
+def fit_estimator(fitted: Fitted, room: int) -> Estimator:
+    """For a network with `room` for so many components."""
+    (survey, noise, sample, _), reading = fitted, fitted.noise.defects.reading
     sigma, correlation, floor = noise.bands.sigma.float(), noise.bands.correlation, reading.repeats.floor
-    level = noise.spatial.level(x, usable)
-    basis = fit_components(x, usable, level, noise, room)
-    mean = basis.mean[..., None]
-    projected = mix(basis.spectra, mix(basis.axes.T, mix(basis.whiten, x - mean))).add_(mean)
+    level = noise.spatial.level(sample.values, sample.marks.usable)
+    basis = on_device(fit_components(sample.values, sample.marks.usable, level, noise, room), CPU)
 
-    unclipped_sigma = sigma
-    if not floor.isnan().all():
-        heights = spectra_at(projected, usable)[:, :_ENOUGH_PIXELS] - floor[:, None]
-        unclipped_sigma = deviation_before_clipping(heights, sigma)
-
-    is_cut_short = correlation is None and len(basis.variances) < len(x) >= MANY_BANDS
-    spectra = spectra_at(x, usable)
-    deviation = spectra.sub_(basis.mean[:, 0]).square_().mean(1).sqrt()
-    most_kept = (_KEPT if is_cut_short else _KEPT / 2) * (deviation / sigma / _CLEAN_BAND).clamp(max=1)
+    x, usable, level = (part[..., :_PATCHES, :, :].cpu() for part in (sample.values, sample.marks.usable, level))
+    centred = mix(1 / sigma, x - basis.mean[..., None])
+    residual = centred - mix(basis.spectra, mix(basis.analyse, centred))
+    in_blocks = _block_deviation(residual / level, usable).clamp(min=noise.spatial.blocks**0.5)
+    unclipped_sigma, is_clipped = sigma.clone(), ~floor.isnan()
+    heights = spectra_at((x - mix(sigma, residual))[is_clipped], usable) - floor[is_clipped, None]
+    unclipped_sigma[is_clipped] = deviation_before_clipping(heights, sigma[is_clipped])
+    # Noise has a longer tail if it was clipped, is counted, or varies over the scene.
+    in_pixels = (
+        unclipped_sigma / sigma * photon_tail(reading.repeats.photon / sigma) * min(1 + noise.spatial.spread / 2, 1.2)
+    )
+    is_cut_short = noise.bands.neighbours().median() < 1 / 3 and len(basis.variances) < len(x) >= MANY_BANDS
     return Estimator(
         components=basis,
         spatial=noise.spatial,
         sigma=sigma[:, None, None],
-        most_kept=most_kept[:, None, None],
+        whiten=None if correlation is None else (noise.bands.whitening()[0] * sigma).float(),
+        most_kept=_KEPT if is_cut_short else _KEPT / 2,
         confidence=noise.bands.confidence,
-        unevenness=(_block_deviation((x - projected).div_(level), usable) / sigma).clamp(min=noise.spatial.blocks**0.5),
-        neighbours=x.new_zeros(len(x) - 1) if correlation is None else correlation.diagonal(1).float(),
+        deviations=torch.stack([in_pixels, in_blocks]),
+        neighbours=noise.bands.neighbours().float(),
         floor=floor,
         unclipped_sigma=unclipped_sigma,
         low=reading.units.standardise(survey.low)[:, None, None],
-        high=reading.units.standardise(survey.high)[:, None, None],
         counts_photons=reading.repeats.photon[:, None, None] > 0,
     )
 
@@ -129,10 +125,3 @@ def _block_deviation(residual: Tensor, usable: Tensor) -> Tensor:
     """For each band, the deviation that independent pixels would need for their 4×4 means to vary as these do."""
     blocks = spectra_at(F.avg_pool2d(residual, 4), whole_squares(usable, 4, 4))
     return 4 * blocks.abs().nanmedian(1).values / _HALF_WITHIN if blocks.shape[1] else blocks.new_zeros(len(blocks))
-
-
-def _whole(images: Tensor, usable: Tensor, lost: Tensor) -> Tensor:
-    """The components without gaps, which would make edges."""
-    if lost.any():
-        images, usable = bridge_lines(images, lost, usable), usable | lost
-    return fill_gaps(images.where(usable, torch.nan))

@@ -8,8 +8,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from hsirestore._core.algebra import principal_axes
 from hsirestore._core.checks import ArgumentError
 from hsirestore.cubes.source import Source
+from hsirestore.noise.covariance import BandNoise
 from hsirestore.noise.fitting import Given
 from hsirestore.noise.model import NoiseModel
 
@@ -30,7 +32,7 @@ def given_noise(noise: NoiseLike, source: Source) -> Given | None:
             and not np.allclose(centres, noise.wavelengths, atol=5)
         ):
             warnings.warn("the noise model and the cube have different wavelengths", stacklevel=3)
-        return Given(torch.from_numpy(np.nan_to_num(noise.covariance)), is_even=False)
+        return Given(_semidefinite(torch.from_numpy(np.nan_to_num(noise.covariance))), is_even=False)
 
     sigma = noise.numpy(force=True) if isinstance(noise, Tensor) else np.asarray(noise)
     if sigma.dtype.kind not in "fiu":
@@ -42,3 +44,14 @@ def given_noise(noise: NoiseLike, source: Source) -> Given | None:
             "", "noise", f" must be finite and at least 0, got {sigma[~(sigma >= 0) | np.isinf(sigma)].flat[0]}"
         )
     return Given(torch.from_numpy(np.diag(np.full(bands, sigma, np.float64) ** 2)), is_even=True)
+
+
+def _semidefinite(covariance: Tensor) -> Tensor:
+    """With its own variances. One that was cut off at some lag, or rounded, may have negative eigenvalues."""
+    noise = BandNoise.of(covariance)
+    if noise.correlation is None:
+        return covariance
+    variances, axes = principal_axes(noise.correlation)
+    valid = axes * variances.clamp(min=0) @ axes.T
+    scale = (covariance.diagonal() / valid.diagonal()).sqrt()
+    return valid * scale * scale[:, None]

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hsirestore._core.algebra import cosine_transform, mix, noise_edge, per_band, principal_axes, second_moments
-from hsirestore.noise.covariance import MANY_BANDS, BandNoise, fit_band_noise
-from hsirestore.noise.prediction import LEAST_NOISE
+from hsirestore.noise.covariance import BandNoise, fit_band_noise
+from hsirestore.noise.low_rank import LEAST_NOISE, MANY_BANDS
 from hsirestore.noise.survey import PATCH
 from hsirestore.restore._guide import detail
 from hsirestore.restore._sensor import SCENE_SLOPE, Sensor, filtered, frequencies, padded_size
@@ -55,18 +55,18 @@ def fit_signal(patches: Tensor, sensor: Sensor) -> Signal | None:
 
     whiten, colour = noise.whitening()
     varying = waves[..., order > 0].flatten(1)
-    variances, axes = principal_axes(whiten @ second_moments(varying) @ whiten.T)
+    variances, axes = principal_axes(second_moments(varying) * whiten * whiten[:, None])
     axes = axes[:, : max(1, int((variances > noise_edge(*varying.shape)).sum()))]
-    analyse = (axes.T @ whiten).float()
+    analyse = (axes.T * whiten).float()
     power = mix(analyse, waves).square().mean(1)
     # Each cosine is averaged with those around it, on a log scale since the power falls steeply.
     power = F.avg_pool2d(F.pad(power.clamp(min=1e-9).log(), [1] * 4, "replicate"), 3, 1).exp()
-    return Signal(noise.sigma.float(), analyse, (colour @ axes).float(), (1 - 1 / power).clamp(min=0))
+    return Signal(noise.sigma.float(), analyse, mix(colour, axes).float(), (1 - 1 / power).clamp(min=0))
 
 
 def _noise(waves: Tensor, order: Tensor, ratio: float) -> BandNoise | None:
     samples = [waves[..., zone].flatten(1) for zone in _zones(order)]
-    finest, middle = (fit_band_noise(second_moments(x), x.shape[1], may_share=False).sigma.square() for x in samples)
+    finest, middle = (fit_band_noise(x, x.shape[1]).sigma.square() for x in samples)
     # For a scene of power s, finest = noise + s and middle = noise + ratio · s. Only a significant s is believed.
     chance = _SIGNIFICANT * math.sqrt(sum(2 / x.shape[1] for x in samples))
     variance = finest - (middle - (1 + chance) * finest).clamp(min=0) / (ratio - 1)

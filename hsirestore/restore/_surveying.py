@@ -11,8 +11,8 @@ from hsirestore._core.gaps import fill_gaps
 from hsirestore._core.layout import Shape
 from hsirestore.degrade.psf import PSF
 from hsirestore.noise.fill import Fill, find_fill
-from hsirestore.noise.prediction import unique_variance
-from hsirestore.noise.survey import Survey, Surveying, Units, extremes
+from hsirestore.noise.low_rank import unique_variance
+from hsirestore.noise.survey import Survey, Surveying, Units, extremes, fit_units
 from hsirestore.restore._blur import estimate_blur
 from hsirestore.restore._groups import Groups, fit_groups
 from hsirestore.restore._sensor import Sensor
@@ -74,7 +74,7 @@ class CubeSurvey(Surveying):
         ends = torch.stack([survey.low, survey.high], 1)
         ends = fill._replace(is_flat=False).taken_from(ends.nan_to_num(torch.nan, torch.nan, torch.nan))
         low, high = extremes(torch.cat([ends, patches.flatten(1)], 1))
-        units = self.units(survey._replace(low=low, high=high, patches=patches), live=high > low)
+        units = fit_units(survey._replace(low=low, high=high, patches=patches), live=high > low)
         patches = units.standardise(patches[:, :_PATCHES])
         surveyed = Surveyed(fill, units, low, high, patches, *_shared_detail(patches))
         return surveyed if self.finish is None else self.finish(surveyed)

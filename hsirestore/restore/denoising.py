@@ -7,17 +7,20 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
+from hsirestore._core.algebra import mix
 from hsirestore._core.batches import Mask
 from hsirestore._core.checks import check_number
 from hsirestore._core.devices import on_device
 from hsirestore._core.layout import Shape
 from hsirestore._core.method import Pass, Window
+from hsirestore._core.regions import Region
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.source import Cube, Source
 from hsirestore.models import ComponentDenoiser
-from hsirestore.noise.cleaning import Noise
-from hsirestore.noise.fitting import Fitted, Given, noise_passes, places
+from hsirestore.noise.cleaning import Defects
+from hsirestore.noise.fitting import Fit, Fitted, Given, noise_passes
+from hsirestore.noise.lines import places_in
 from hsirestore.restore._estimating import Estimator, fit_estimator
 from hsirestore.restore._given_noise import NoiseLike, given_noise
 from hsirestore.restore._networks import NetworkMethod
@@ -94,10 +97,10 @@ class _Options(NamedTuple):
     repairs: Repairs
 
 
-class _Fit(NamedTuple):
-    noise: Noise
+class _Part(NamedTuple):
+    defects: Defects
     estimator: Estimator
-    extremes: Tensor  # (2, bands, 1, 1, 1): each live band's least and greatest value, in the cube's units
+    extremes: Tensor  # (2, all bands): each band's least and greatest value, in the cube's units
 
 
 class _Denoising(NetworkMethod):
@@ -113,50 +116,56 @@ class _Denoising(NetworkMethod):
     def fit(self, shape: Shape) -> Sequence[Pass]:
         return noise_passes(shape, self.device, self.finish, self.options.noise) if self.options.strength else []
 
-    def finish(self, fitted: Fitted) -> _Fit | None:
-        survey, noise, sample = fitted
-        if noise is None or sample is None:
-            return None
-        estimator = fit_estimator(survey, noise, sample, cast(ComponentDenoiser, self.network).components)
-        extremes = torch.stack([survey.low, survey.high])[:, noise.defects.reading.units.live, None, None, None]
-        return _Fit(noise, estimator, extremes)
+    def finish(self, fitted: Fitted) -> _Part:
+        estimator = fit_estimator(fitted, cast(ComponentDenoiser, self.network).components)
+        return _Part(fitted.noise.defects, estimator, torch.stack([fitted.survey.low, fitted.survey.high]))
 
-    def apply(self, fit: _Fit | None, window: Window, x: Tensor) -> Tensor:
-        x, inner = x.transpose(0, 1), window.owns.within(window.reads)  # (bands, 1, h, w), as the steps take a sample
-        if fit is None:
-            return inner.of(x).transpose(0, 1).clone()
-        defects, repairs = fit.noise.defects, self.options.repairs
-        cleaned = defects.clean(x.contiguous(), *places(window.reads), self.device)
-        lost = lost_pixels(cleaned)
+    def apply(self, fit: Fit | None, window: Window, x: Tensor) -> Tensor:
+        if fit is None or not fit.parts:
+            return window.owns.within(window.reads).of(x).clone()
+        reads, owns = fit.grid.under(window.reads), fit.grid.under(window.owns)
+        x = fit.grid.distinct(x.transpose(0, 1), window.reads)  # (bands, 1, h, w), as the steps take a sample
+        result = own = owns.within(reads).of(x)
+        for part in fit.parts:
+            result = _in_cube(part, *self._restored(part, x, reads, owns), result)
+        if self.options.strength < 1:
+            result = torch.lerp(own, result, self.options.strength)
+        return fit.grid.repeated(result, window.owns).transpose(0, 1)
 
-        estimator = on_device(fit.estimator, self.device)
-        scene = estimator.estimate(
-            cast(ComponentDenoiser, self.network), cleaned.values[:, 0], cleaned.marks.usable[0], lost[0]
-        )
-        scene = estimator.within_range(inner.of(scene), repairs.clipping)
-        scene = estimator.with_sums(scene, inner.of(cleaned.values[:, 0]), inner.of(cleaned.marks.usable[0]))[:, None]
+    def _restored(self, part: _Part, x: Tensor, reads: Region, owns: Region) -> tuple[Tensor, Tensor | None]:
+        """The live bands of what the window owns, in standard units, and where the measured values are to stay."""
+        repairs, inner, estimator = self.options.repairs, owns.within(reads), on_device(part.estimator, self.device)
+        cleaned = part.defects.clean(x, places_in(reads), self.device)
+        values, usable, lost = cleaned.values[:, 0], cleaned.marks.usable[0], lost_pixels(cleaned)
+        scene = inner.of(estimator.estimate(cast(ComponentDenoiser, self.network), values, usable, lost[0]))
+        if repairs.clipping:
+            estimator.unclip(scene)
+        scene = estimator.with_sums(scene, inner.of(values), inner.of(usable))[:, None]
         if not repairs.stripes:
-            scene = scene + inner.of(cleaned.measured - cleaned.destriped).nan_to_num()
+            scene = part.defects.with_stripes(scene, places_in(owns))
 
         stays = staying_values(cleaned, lost, repairs)
         stays = None if stays is None else inner.of(stays)
         if not estimator.confidence:  # so that the change of units does not round what was left alone
-            stays = (scene == inner.of(cleaned.measured)) | (False if stays is None else stays)
-        result = _in_cube(fit, scene, inner.of(x), stays)
-        if self.options.strength < 1:
-            result = torch.lerp(inner.of(x), result, self.options.strength)
-        return result.transpose(0, 1)
+            is_same = scene == part.defects.reading.units.standardise(inner.of(x)).to(self.device)
+            stays = is_same if stays is None else is_same | stays
+        return scene, stays
 
 
-def _in_cube(fit: _Fit, scene: Tensor, x: Tensor, stays: Tensor | None) -> Tensor:
-    """The live bands of `scene` among all of `x`, in its units, and with its own values wherever those stay."""
-    reading, (low, high) = fit.noise.defects.reading, fit.extremes.to(x.device)
-    result = reading.units.to_cube(scene, x.device).clamp_(low, high)  # or rounding would turn a 0 into −1e-9
-    is_live = reading.units.live.to(x.device)
-    if stays is not None or x.sum().isnan():
-        own = x[is_live]
-        result = torch.where(own.isnan() if stays is None else own.isnan() | stays.to(x.device), own, result)
-    if reading.units.live.all():
+def _in_cube(part: _Part, scene: Tensor, stays: Tensor | None, x: Tensor) -> Tensor:
+    """The live bands of `scene` among all of `x`, in its units, and with its own values wherever those stay.
+
+    No estimate leaves the range that was measured in its band.
+    """
+    _, derived, units, _ = part.defects.reading
+    (low, high), is_live = part.extremes[..., None, None, None].to(x.device), units.live.to(x.device)
+    result = units.to_cube(scene, x.device).clamp_(low[is_live], high[is_live])
+    own = x if units.live.all() else x[is_live]
+    if stays is not None or own.sum().isnan():
+        result = torch.where(own.isnan() if stays is None else stays.to(x.device) | own.isnan(), own, result)
+    if units.live.all():
         return result
-    whole, twins = x.index_put((is_live,), result), reading.twins.to(x.device)
-    return torch.where(x == x[twins], whole[twins], whole)
+    whole, is_derived = x.index_put((is_live,), result), derived.bands.to(x.device)
+    change = mix(derived.weights[:, units.live], (result - own).nan_to_num())
+    followed = (x[is_derived] + change).clamp(low[is_derived], high[is_derived])
+    return whole.index_put_((is_derived,), followed.where(change != 0, x[is_derived]))

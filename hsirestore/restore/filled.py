@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hsirestore._core.algebra import mix
 from hsirestore._core.batches import Mask
 from hsirestore._core.devices import CPU, plain_settings
 from hsirestore._core.layout import Shape, Zoom, check_band_count
@@ -19,12 +20,13 @@ from hsirestore.cubes.scene import Scene, around_result, blank
 from hsirestore.cubes.scene_source import SceneSource
 from hsirestore.cubes.source import Cube, Source
 from hsirestore.noise.cleaning import Defects
-from hsirestore.noise.fitting import Fitted, Given, noise_passes, places
+from hsirestore.noise.fitting import Fit, Fitted, Given, noise_passes
+from hsirestore.noise.lines import places_in
 from hsirestore.restore._given_noise import NoiseLike, given_noise
 from hsirestore.restore._repairs import Repairs, filled_values, lost_pixels
 from hsirestore.runner import Output, run
 
-MARGIN = 24  # pixels; `denoise` has the same, so that both cut an image alike
+MARGIN = 16  # pixels; `denoise` has the same, so that both cut an image alike
 
 
 @recorded
@@ -71,17 +73,22 @@ class _Flagging(Method):
     def fit(self, shape: Shape) -> Sequence[Pass]:
         return noise_passes(shape, CPU, _defects, self.given)
 
-    def apply(self, defects: Defects | None, window: Window, x: Tensor) -> Tensor:
-        x, flags = x[0, :, None].cpu(), torch.zeros(x.shape[1], 1, *x.shape[2:], dtype=torch.bool)
-        if defects is not None:
-            cleaned = defects.clean(x, *places(window.reads), CPU)
-            flags[defects.reading.units.live] = filled_values(cleaned, lost_pixels(cleaned), self.repairs)
-            flags = flags[defects.reading.twins] & ~x.isnan()
+    def apply(self, fit: Fit, window: Window, x: Tensor) -> Tensor:
+        x = fit.grid.distinct(x[0, :, None].cpu(), window.reads)
+        flags = torch.zeros_like(x, dtype=torch.float32)
+        for defects in fit.parts:
+            cleaned, (_, derived, units, _) = (
+                defects.clean(x, places_in(fit.grid.under(window.reads)), CPU),
+                defects.reading,
+            )
+            flags[units.live] += filled_values(cleaned, lost_pixels(cleaned), self.repairs)
+            flags[derived.bands] += mix(derived.weights.abs(), flags) > 0.1  # other weights are rounding
+        flags = fit.grid.repeated((flags > 0) & ~x.isnan(), window.reads)
         return window.owns.within(window.reads).of(flags).transpose(0, 1).float()
 
 
-def _defects(fitted: Fitted) -> Defects | None:
-    return None if fitted.noise is None else fitted.noise.defects
+def _defects(fitted: Fitted) -> Defects:
+    return fitted.noise.defects
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from hsirestore import degrade, denoise, estimate_noise, filled_mask, io, metrics, models, plot, tiled, upscale
+from hsirestore import degrade, denoise, estimate_noise, filled_mask, inpaint, io, metrics, models, plot, tiled, upscale
 from hsirestore._core import method
 from hsirestore.degrade import _other_cubes
 from hsirestore.metrics import _streaming
@@ -36,6 +36,7 @@ SMALL = shaken(models.SSAformer(1, 2, **TINY))
 MIXING = nn.Sequential(nn.Conv2d(17, 17, 3, padding=1), nn.Dropout(), nn.Upsample(scale_factor=2))
 FUNCTIONS = {
     "denoise": denoise,
+    "inpaint": inpaint,
     "filled_mask": filled_mask,
     "upscale": partial(upscale, scale=2, model=SMALL),
     "tiled": partial(tiled, MIXING, tile=24, overlap=15, data_range="band_max"),
@@ -100,14 +101,14 @@ def test_a_bare_batch_with_its_bands_last_and_a_mask(lazy_mask):
 @pytest.mark.usefixtures("_small_windows")
 def test_each_fit_runs_once_and_no_pass_holds_the_cube(monkeypatch):
     scene, surveys, reads = striped(), [], []
-    units = survey.Surveying.units
-    monkeypatch.setattr(survey.Surveying, "units", lambda *given, **named: surveys.append(1) or units(*given, **named))
+    units = survey.Units
+    monkeypatch.setattr(survey, "Units", lambda *given: surveys.append(1) or units(*given))
     data = da.from_array(scene.data, (-1, 35, -1)).map_blocks(
         lambda x: reads.append(len(surveys)) or x, meta=scene.data
     )
     lazy = upscale(denoise(replace(scene, data=data)), 2, model=SMALL)
     found = lazy.data.compute()
-    # The survey, three searches for stripes and the windows, of which the last run again for `upscale`'s own.
+    # Two surveys, two searches for stripes and the windows, of which the last run again for `upscale`'s own.
     assert (len(surveys), reads) == (2, [0] * 2 + [1] * 8 + [2] * 2)
     np.testing.assert_allclose(found, upscale(denoise(scene), 2, model=SMALL).data, atol=0.1)
 

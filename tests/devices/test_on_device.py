@@ -159,6 +159,7 @@ def degradation(name, x):
 CALLS = {
     "denoise": lambda x: denoise(x, mask=VALID),
     "estimate_noise": lambda x: hsirestore.estimate_noise(x).sigma,
+    "inpaint": lambda x: hsirestore.inpaint(x[:9], VALID),
     "filled_mask": hsirestore.filled_mask,
     "snr": lambda x: plot.snr(hsirestore.estimate_noise(x)).axes[0].lines[0].get_ydata(),
     "upscale": lambda x: upscale(x[:, :12, :12], 2),
@@ -411,6 +412,23 @@ def test_the_work_can_move_while_a_float64_scene_stays(device, restore, monkeypa
     assert found.dtype == np.float64
     assert np.nanmean(np.abs(found - restore(scene).data)) < device.tolerance
     assert not SIMULATED or device.accelerator.operations > 100
+
+
+@pytest.mark.skipif(not SIMULATED, reason="only the simulator shows where the work is done")
+@ANY_KIND
+def test_the_heavy_products_of_the_fit_run_on_the_device(device, monkeypatch):
+    on_host, product = [], torch.Tensor.__matmul__
+
+    def counted(left, right):
+        on_host.append(left.is_cpu * left.numel() * right.shape[-1])
+        return product(left, right)
+
+    monkeypatch.setattr(torch.Tensor, "__matmul__", counted)
+    cube = degrade.gaussian_noise(real_cube(step=5, side=96).repeat(1, 2, 2), 0.05)
+    denoise(cube)
+    alone, on_host[:] = sum(on_host), []
+    denoise(cube, device=device.name)
+    assert sum(on_host) < alone / 4 or device.accelerator.kind == "mps"  # which has no float64
 
 
 @pytest.mark.skipif(not SIMULATED, reason="only the simulator counts them")

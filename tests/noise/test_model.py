@@ -19,13 +19,14 @@ LEVELS = torch.linspace(0.02, 0.06, 82)
     [
         lambda x: degrade.gaussian_noise(x, LEVELS),
         lambda x: degrade.correlated_noise(x, LEVELS),
-        lambda x: degrade.correlated_noise(x, LEVELS, band_blur=2, pixel_blur=0.6),
+        lambda x: degrade.correlated_noise(x, LEVELS, band_blur=1, pixel_blur=0.6),
         lambda x: degrade.correlated_noise(x, LEVELS, band_blur=0, pixel_blur=1),
+        lambda x: degrade.correlated_noise(x, LEVELS, band_blur=2),
         lambda x: degrade.resampled_noise(x, LEVELS),
         lambda x: degrade.impulse_noise(degrade.offset_stripe_noise(degrade.gaussian_noise(x, LEVELS), 0.05), 0.05),
         lambda x: x + torch.randn_like(x) * LEVELS[:, None, None] * torch.where(torch.arange(64) < 32, 0.2, 1.4),
     ],
-    ids=["white", "spectral", "both", "blurred", "resampled", "with defects", "mosaic"],
+    ids=["white", "spectral", "both", "blurred", "wide", "resampled", "with defects", "mosaic"],
 )
 def test_sigma_is_right_in_the_cubes_units(spoil):
     noise = estimate_noise(1000 * spoil(smooth_scene()) + 500)
@@ -40,7 +41,8 @@ def test_the_report_names_bad_bands_and_stripes():
     scene = io.Scene(cube.numpy(), bad_bands=np.arange(82) == 20, wavelengths=np.arange(82) + 400)
     noise = estimate_noise(scene)
     np.testing.assert_allclose(noise.sigma[[3, 4, 5, 20]], [0, np.nan, 1, np.nan], rtol=0.15)
-    assert noise.covariance[8, 9] == noise.covariance[8, 8] > 0
+    assert noise.covariance[8, [8, 9]] == pytest.approx(0.02**2, rel=0.2)
+    assert noise.covariance[8, 9] == pytest.approx(noise.covariance[8, 8])
     assert "82, of which 4 are bad: 3-5, 20" in str(noise)
     report = json.loads(json.dumps(noise.to_dict(), allow_nan=False))
     assert report["band_correlation"] == pytest.approx(0.78, abs=0.1)
@@ -58,6 +60,12 @@ def test_a_saved_model_serves_another_line():
     assert psnr(restored[known], second[known]) > psnr(denoise(noisy)[known], second[known]) - 1
     with pytest.raises(FileExistsError, match="overwrite"):
         noise.save("noise.json")
+
+
+def test_a_covariance_that_was_cut_off_after_one_lag_still_serves():
+    noisy, beside = degrade.correlated_noise(smooth_scene(), 0.05), np.eye(82, k=1) + np.eye(82, k=-1)
+    restored = denoise(noisy, noise=NoiseModel(0.05**2 * (np.eye(82) + 0.78 * beside), mean=0))
+    assert psnr(restored, smooth_scene()) > psnr(noisy, smooth_scene())
 
 
 def test_a_model_of_format_1_still_opens_whole():

@@ -3,20 +3,23 @@
 import math
 
 import pytest
+import scipy.ndimage
+import scipy.stats
 import torch
+import torch.nn.functional as F
 from einops import rearrange
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hsirestore import degrade
-from hsirestore._core import algebra, method
-from hsirestore._core.algebra import second_moments
+from hsirestore import degrade, denoise
+from hsirestore._core import algebra, gaps, method
 from hsirestore.cubes.kinds import as_source
 from hsirestore.noise import (
+    chance,
     clipping,
     covariance,
-    gains,
     impulses,
+    low_rank,
     prediction,
     repeats,
     slant,
@@ -92,7 +95,7 @@ def test_a_prediction_is_the_conditional_mean():
     filled = predictor.filled(spectra, unknown[:, None].expand_as(spectra))
     assert (filled[unknown] - spectra[unknown] - change).std() < 0.02
     assert filled[~unknown].equal(spectra[~unknown])
-    assert predictor.surprise(spectra).std().item() == pytest.approx(0.95, abs=0.05)
+    assert predictor.z_scores(spectra).std().item() == pytest.approx(0.95, abs=0.05)
 
 
 def test_lone_impulses_are_found_and_features_are_not():
@@ -103,25 +106,27 @@ def test_lone_impulses_are_found_and_features_are_not():
     x[30:32, 0, 40, 40] -= 0.5  # two bands
     common = torch.rand(64, 64) < 0.1
     x[40, 0][common] += 0.2 + torch.rand(int(common.sum()))
-    model = impulses.fit_impulses(x, None, EVERY_PIXEL, torch.zeros(len(x)))._replace(usual_size=0)
-    repair = model.repair(x, None, EVERY_PIXEL)
+    model = impulses.fit_impulses(x, None, EVERY_PIXEL, torch.zeros(len(x)))
+    repaired = x.clone()
+    model.repair(repaired, None, EVERY_PIXEL)
     assert model.rate[40].item() == pytest.approx(0.1, abs=0.025)
-    assert (repair.values - clean)[[10, 40]].abs().max() < 0.06
-    assert repair.values[20, 0, 9, 9:11].equal(x[20, 0, 9, 9:11])
-    assert repair.values[30:32, 0, 40, 40].equal(x[30:32, 0, 40, 40])
+    assert (repaired - clean)[[10, 40]].abs().max() < 0.06
+    assert repaired[20, 0, 9, 9:11].equal(x[20, 0, 9, 9:11])
+    assert repaired[30:32, 0, 40, 40].equal(x[30:32, 0, 40, 40])
 
 
 @pytest.mark.parametrize("blur", [0, 0.6, 1])
 def test_the_covariance_is_found_beside_a_scene(blur):
     sigma = torch.linspace(0.02, 0.06, 82)
     noise = degrade.correlated_noise(torch.zeros(82, 64, 64), sigma, band_blur=blur)
-    detail = covariance.diagonal_detail(smooth_scene() + noise).flatten(1)
-    found = covariance.fit_band_noise(second_moments(detail), detail.shape[1] // 2)
+    x = torch.einsum("bk,khw->bhw", torch.rand(82, 3), smooth_scene()[10::30]) + noise
+    fine, coarse = (covariance.diagonal_detail(side * F.avg_pool2d(x, side)).flatten(1) for side in (1, 2))
+    found = covariance.fit_band_noise(fine, fine.shape[1] // 2, coarse)
     assert (found.covariance() - noise.flatten(1).cov()).norm() < 0.35 * noise.flatten(1).cov().norm()
     assert (found.sigma / sigma).median() == pytest.approx(1, abs=0.05)
     assert (found.correlation is None) == (blur == 0)
     whiten, colour = found.whitening()
-    torch.testing.assert_close(colour @ whiten, torch.eye(82).double())
+    torch.testing.assert_close(algebra.mix(colour, algebra.mix(whiten, fine.double())), fine.double())
 
 
 def test_with_few_bands_noise_is_told_from_texture():
@@ -136,8 +141,7 @@ def test_with_few_bands_noise_is_told_from_texture():
 def test_probes_show_how_pixels_share_their_noise_and_where_it_is_stronger():
     def fitted(noise):
         x = smooth_scene() + noise
-        detail = second_moments(covariance.diagonal_detail(x).flatten(1))
-        return spatial.fit_spatial(patches(x), detail, torch.eye(82).double()), x
+        return spatial.fit_spatial(patches(x), covariance.diagonal_detail(x).flatten(1), white(1, 82)), x
 
     draws = 0.05 * torch.randn(82, 65, 64)
     shared, _ = fitted((draws[:, 1:] + draws[:, :-1]) / 2)
@@ -157,7 +161,7 @@ def test_line_sums_equal_a_loop(angle, spacing):
     index = lines.through(ROWS[:5, :7], COLUMNS[:5, :7]).expand(5, 7).flatten()
     halves = (LineSums.of(index[part], values[part], torch.ones(1, 35)[:, part]) for part in (slice(20), slice(20, 35)))
     expected = torch.stack([values[index == line].sum(0) for line in range(lines.total)])
-    torch.testing.assert_close(LineSums.merged(*halves).whole(lines.total)[:, 0].float(), expected)
+    torch.testing.assert_close(LineSums.merged(*halves).whole(lines.total)[0].T.float(), expected)
 
 
 @pytest.mark.parametrize("degrees", [2, 12, 45, 77, 120, None])
@@ -169,23 +173,40 @@ def test_the_slant_of_stripes_is_found(degrees):
 
 
 @pytest.mark.parametrize(("size", "blur", "left"), [(0.04, 0, 0.3), (0.04, 4, 0.5), (0, 0, None)])
-def test_the_wiener_filter_finds_the_stripes_and_no_others(size, blur, left):
-    true, lines = degrade.offset_stripe_noise(torch.zeros(82, 64, 64), size, band_blur=blur), Lines(0, 64, 64)
+def test_the_stripes_are_found_and_no_others(size, blur, left):
+    true = degrade.offset_stripe_noise(torch.zeros(82, 64, 64), size, band_blur=blur)
     x = degrade.gaussian_noise(smooth_scene() + true, 0.02)
-    sums = stripes.StripeSums.of(lines, torch.cat([x.flatten(1), torch.ones(1, 4096)]).T.contiguous(), ROWS, COLUMNS)
-    found = stripes.fit_stripes(lines, sums, white(0.02, 82), torch.ones(82))
-    assert found is None if left is None else (found - true[:, 0]).std() < left * size
+    found = (denoise(x, stripes=False) - denoise(x)).mean(1)
+    assert not found.any() if left is None else (found - true[:, 0]).std() < left * size
 
 
-def test_gains_are_found_from_the_slope_of_each_column():
-    clean, error, lines = smooth_scene(), torch.zeros(82, 64), Lines(0, 64, 64)
-    error[40] = 0.1 * torch.randn(64)
-    x = degrade.gaussian_noise(clean * (1 + error[:, None]), 0.005)
-    predictor = prediction.fit_predictor(degrade.gaussian_noise(clean, 0.005).flatten(1), torch.ones(82))
-    sums = gains.gain_sums(lines, x.flatten(1), EVERY_PIXEL, ROWS, COLUMNS, predictor)
-    found = gains.fit_gains(lines, sums, error * clean.mean(1), None)
-    assert (found.error - error)[40].std() < 0.015
-    assert found.error.any(1).nonzero().tolist() == [[40]]
+@pytest.mark.parametrize("black", [-2, -5, None])
+def test_a_stripe_grows_with_the_distance_to_black_if_it_is_of_gain(black):
+    clean, lines, sizes = smooth_scene(), Lines(0, 64, 64), 0.03 * torch.randn(82, 1, 64)
+    x = degrade.gaussian_noise(clean + sizes * (1 if black is None else 1 - clean / black), 0.002)
+    predictor = prediction.fit_predictor(degrade.gaussian_noise(clean, 0.01).flatten(1), torch.ones(82))
+    places = ROWS[None, :, :1], COLUMNS[None, :1]
+    growth = stripes.fit_growth(lines, x[:, None], EVERY_PIXEL.expand(82, -1, -1, -1), places, predictor)
+    assert growth.slope.median().item() == pytest.approx(
+        0 if black is None else 1 / (float(clean.mean()) - black), abs=0.06
+    )
+    family, again = stripes.Stripes(lines, sizes[:, 0], growth), x[:, None].clone()
+    family.take_from(again, places)
+    torch.testing.assert_close(family.added_to(again, places)[:, 0], x)
+
+
+@pytest.mark.parametrize("freedom", [20, 100, 5000])
+def test_the_bound_on_a_variance_has_the_stated_rate_of_false_alarms(freedom):
+    exact = scipy.stats.chi2.isf(chance.FALSE_ALARMS / 2, freedom) / freedom
+    assert chance.variance_bound(freedom) == pytest.approx(exact, rel=0.02)
+
+
+def test_the_leading_components_of_very_many_bands_are_the_exact_ones():
+    x = torch.randn(600, 5) * torch.tensor([30, 10, 3, 1, 0.3]) @ torch.randn(5, 2000) + torch.randn(600, 2000)
+    variances, axes = low_rank.principal_components(x)
+    exact, exact_axes = algebra.principal_axes(algebra.second_moments(x))
+    torch.testing.assert_close(variances[:5], exact[:5], rtol=0.05, atol=0)
+    assert ((axes[:, :5] * exact_axes[:, :5]).sum(0).abs() > 0.97).all()
 
 
 def test_the_bias_of_clipping_is_undone():
@@ -202,7 +223,12 @@ def test_the_quick_ways_with_masks_equal_the_obvious_ones(seed, square):
     torch.manual_seed(seed)
     x, mask = torch.randn(3, 2, 9, 11), torch.rand(2, 9, 11) > seed / 2000
     assert algebra.spectra_at(x, mask).equal(x[:, mask])
-    assert algebra.with_spectra(x, mask, -x[:, mask]).equal(torch.where(mask, -x, x))
+    changed = x.clone()
+    algebra.put_spectra(changed, mask, -x[:, mask])
+    assert changed.equal(torch.where(mask, -x, x))
+    torch.testing.assert_close(algebra.cell_sums(x), F.avg_pool2d(x, 2, ceil_mode=True, divisor_override=1))
+    torch.testing.assert_close(algebra.local_mean(x, 5), F.avg_pool2d(x, 5, 1, 2, count_include_pad=False))
+    assert gaps.opened(mask, 2, 3).tolist() == scipy.ndimage.binary_opening(mask, torch.ones(1, 2, 3)).tolist()
     assert algebra.whole_squares(mask, *square).equal(torch.nn.functional.avg_pool2d(mask.float(), *square) == 1)
 
 
