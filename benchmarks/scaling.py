@@ -1,4 +1,4 @@
-"""How time and memory grow with the pixels, and the denoising network's cost with the bands."""
+"""How time and memory grow with the pixels, and the denoisers' cost with the bands."""
 
 import argparse
 from collections.abc import Callable
@@ -58,6 +58,11 @@ def main() -> None:
             f"{memory:.0f}",
             f"{more:.0f}",
         )
+
+    heading("`denoise` on 64×64: bands", "s", "Ratio to 100 bands", "MB")
+    costs = cost(jobs["`denoise`"][0], *((bands, 64, 64) for bands in (100, 224, 425, 1000)))
+    for bands, (time, memory) in zip((100, 224, 425, 1000), costs, strict=True):
+        row(bands, f"{time:.2f}", f"{time / costs[0][0]:.1f}", f"{memory:.0f}")
 
     heading("`MANDenoiser` on 64×64: bands", "s", "ms a band", "MB")
     counts = (31, 102, 224, 425)

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from benchmarks.recipes import data, loop
 from hsirestore import models
-from hsirestore.restore._shrinking import GUIDES
 
+GUIDES = 4  # the leading components, which some examples show beside fainter ones
 KEPT = 24  # components of each version of a scene
 BATCHES = {32: 12, 40: 8, 64: 3}  # crops of each side in a step; the coarsest scale needs some large ones
 
