@@ -56,33 +56,34 @@ def around(centres: Tensor, shape: Sequence[int], reach: Sequence[int]) -> tuple
     return index, inside
 
 
+def over_rectangles(combine: Callable[..., Tensor], x: Tensor, tall: int, wide: int, stride: int = 1) -> Tensor:
+    """`combine` the values in each rectangle of the last two axes. A CPU does this several times faster than a pool."""
+    for axis, size in ((-2, tall), (-1, wide)):
+        x = reduce(combine, x.unfold(axis, size, stride).unbind(-1))
+    return x
+
+
 def whole_squares(mask: Tensor, side: int = 2, stride: int = 1) -> Tensor:
     """Which squares of the last two axes are set all over, laid out as by `avg_pool2d`."""
-    for axis in (-2, -1):
-        mask = reduce(torch.logical_and, mask.unfold(axis, side, stride).unbind(-1))
-    return mask
+    return over_rectangles(torch.logical_and, mask, side, side, stride)
 
 
 @one_fx_node
 def local_mean(x: Tensor, side: int) -> Tensor:
     """The mean of the pixels in the odd square around each pixel."""
     # With padding of its own, a channels-last `avg_pool2d` has a wrong gradient on CUDA in some releases.
-    pool = _square_sums if is_plain_float32(x) else F.avg_pool2d
-    total, count = (pool(F.pad(part, [side // 2] * 4), side, 1) for part in (x, torch.ones_like(x[:1, :1])))
+    is_plain = is_plain_float32(x)
+    total, count = (
+        over_rectangles(torch.add, part, side, side) if is_plain else F.avg_pool2d(part, side, 1)
+        for part in (F.pad(x, [side // 2] * 4), F.pad(torch.ones_like(x[:1, :1]), [side // 2] * 4))
+    )
     return total / count
 
 
 def cell_sums(x: Tensor) -> Tensor:
     """Of the 2×2 cells that cover the last two axes."""
     padding = 0, x.shape[-1] % 2, 0, x.shape[-2] % 2
-    return _square_sums(F.pad(x, padding) if any(padding) else x, 2, 2)
-
-
-def _square_sums(x: Tensor, side: int, stride: int) -> Tensor:
-    """A CPU does this several times faster than `avg_pool2d`."""
-    for axis in (-2, -1):
-        x = reduce(torch.add, x.unfold(axis, side, stride).unbind(-1))
-    return x
+    return over_rectangles(torch.add, F.pad(x, padding) if any(padding) else x, 2, 2, stride=2)
 
 
 def is_plain_float32(x: Tensor) -> bool:

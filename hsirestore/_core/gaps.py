@@ -1,14 +1,12 @@
 """Filling no-data, from the pixels around it."""
 
-from functools import reduce
-
 import numpy as np
 import scipy.sparse
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.algebra import conjugate_gradients
+from hsirestore._core.algebra import conjugate_gradients, over_rectangles
 
 _TENSION = 0.1  # more suits rough scenes, and less smooth ones
 _MOST_STEPS = 600  # of conjugate gradients
@@ -41,13 +39,14 @@ def fill_every_gap(x: Tensor) -> Tensor:
 
 
 def opened(mask: Tensor, tall: int, wide: int) -> Tensor:
-    """The set pixels of `(n, h, w)` that lie in a full rectangle of this size."""
-    for axis, size in ((1, tall), (2, wide)):
-        mask = reduce(torch.logical_and, mask.unfold(axis, size, 1).unbind(-1))
-    mask = F.pad(mask, (wide - 1, wide - 1, tall - 1, tall - 1))
-    for axis, size in ((1, tall), (2, wide)):
-        mask = reduce(torch.logical_or, mask.unfold(axis, size, 1).unbind(-1))
-    return mask
+    """The set pixels of `(…, h, w)` that lie in a full rectangle of this size."""
+    corners = F.pad(over_rectangles(torch.logical_and, mask, tall, wide), (wide - 1, wide - 1, tall - 1, tall - 1))
+    return over_rectangles(torch.logical_or, corners, tall, wide)
+
+
+def in_squares(mask: Tensor, side: int) -> Tensor:
+    """The same for squares, with all beyond the image counted as set."""
+    return opened(F.pad(mask, [side] * 4, value=True), side, side)[..., side:-side, side:-side]
 
 
 def interpolated(x: Tensor, lost: Tensor, known: Tensor) -> Tensor:

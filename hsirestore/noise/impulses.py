@@ -95,7 +95,9 @@ class Impulses(NamedTuple):
         alike = is_alike.sum(0).to(own.dtype)
         chance = rate * chances.prod(0) / (alike + 1).lgamma().exp()
         # Where the suspects of a band touch far more often than chance would have it, its model is wrong.
-        counts, touching = (torch.zeros_like(self.rate[:, 0]).index_add_(0, band, x) for x in (alike * 0 + 1, alike))
+        counts, touching = (
+            torch.zeros_like(self.rate[:, 0]).index_add_(0, band, x) for x in (torch.ones_like(alike), alike)
+        )
         is_clustered = touching > counts * (1 + len(others) * self.rate[:, 0] / 2)
         return (chance < _RATES[0]) | (is_clustered[band] & (alike > 0))
 

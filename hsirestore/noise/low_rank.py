@@ -40,9 +40,8 @@ def principal_components(white: Tensor, count: int | None = None) -> tuple[Tenso
         return principal_axes(second_moments(white) * scale)
     waves = torch.arange(_MOST_BANDS // 2)
     smooth = (math.pi / bands * (torch.arange(bands)[:, None] + 0.5) * waves).cos().float()
-    smooth = (
-        smooth @ principal_axes(second_moments(mix(smooth.T, white)))[1].float()
-    )  # or the strongest drowns the rest
+    # They are turned to their principal axes, or the strongest would drown the rest in the step.
+    smooth = smooth @ principal_axes(second_moments(mix(smooth.T, white)))[1].float()
     stepped = mix(white, mix(smooth[:, : len(waves) // 2].T, white).T).cpu()
     basis = torch.linalg.qr(torch.cat([smooth, stepped], 1).double()).Q
     variances, axes = principal_axes(second_moments(mix(basis.T.float(), white)) * scale)

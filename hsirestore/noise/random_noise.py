@@ -26,7 +26,8 @@ def fit_random_noise(sample: Cleaned, predictor: Predictor, given: BandNoise | N
     whole, is_whole = whole_squares(usable), usable.flatten(1).all(1)
     patches = x if is_whole.all() else x.index_select(1, is_whole.nonzero()[:, 0])
     # A filled value has no noise, so its band lacks some.
-    filled = sample.impulses[0].bincount(minlength=len(x)) + (usable & ~sample.marks.measured(x)).flatten(1).sum(1)
+    measured = sample.marks.measured(x)
+    filled = sample.impulses[0].bincount(minlength=len(x)) + (usable & ~measured).flatten(1).sum(1)
     lacking = (filled / usable.sum() * predictor.deviation.to(x.device)[:, 0].square()).cpu()
     if int(whole.sum()) < _LEAST_DETAILS:  # as in a single row: the spectra themselves must do
         spectra = spectra_at(x, usable)
@@ -62,7 +63,7 @@ def fit_random_noise(sample: Cleaned, predictor: Predictor, given: BandNoise | N
         ceiling, confidence = noise_beneath_texture((patches / level).cpu(), trusting=is_resampled)
         noise = BandNoise(noise.sigma.minimum(ceiling).clamp(min=LEAST_NOISE), None, confidence)
     if sample.marks.unknown is not None:
-        noise = _within_measured(noise, x, whole_squares(sample.marks.measured(x)))
+        noise = _within_measured(noise, x, whole_squares(measured))
     return noise._replace(sigma=noise.sigma * spatial.variance**0.5), spatial
 
 

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hsirestore._core.algebra import any_along, count_along_bands, spectra_at
-from hsirestore._core.gaps import opened
+from hsirestore._core.gaps import in_squares, opened
 
 _FLAT_BANDS = 4  # with fewer, one value in every band of a pixel may well be chance
 _MOST_VALUES = 4  # of each meaning, in a band
@@ -106,10 +106,7 @@ def wide_areas(flat: Tensor) -> Tensor:
 
 def dead_lines(flat: Tensor, absent: Tensor) -> Tensor:
     """The `flat` pixels, `(n, h, w)`, in thin rows and columns that do not lie along the border or `absent` data."""
-    beyond = _WIDEST_LINE
-    blank = F.pad(flat | absent, [beyond] * 4, value=True)
-    wide = opened(blank, beyond + 1, beyond + 1)[:, beyond:-beyond, beyond:-beyond]
-    return in_long_runs(flat) & ~wide
+    return in_long_runs(flat) & ~in_squares(flat | absent, _WIDEST_LINE + 1)
 
 
 def in_long_runs(mask: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ class Pixels:
 
 
 def stripe_directions(sample: Cleaned, places: Places, noise: BandNoise, height: int, width: int) -> tuple[Lines, ...]:
-    """The slant, if the fine detail of some weak components shows one, or else the columns and the rows."""
+    """The columns and the rows, and before them any slant that the fine detail of some weak components shows."""
     whole, slant = sample.marks.usable.flatten(1).all(1).nonzero()[:_PATCHES, 0], None
     if len(whole) >= 4:
         white = mix(noise.whitening()[0], sample.values.index_select(1, whole))

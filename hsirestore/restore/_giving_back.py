@@ -62,14 +62,11 @@ def give_back_features(removed: Tensor, deviations: Tensor, neighbours: Tensor, 
         found = _in_significant_boxes(cells, side, deviations[1], neighbours, 0 * correlation)
         band, row, column = torch.unravel_index(found[:, None, None], cells.shape)
         within = torch.arange(side, device=cells.device)
-        rows, columns = (
-            (row * side + within[:, None]).clamp(max=height - 1),
-            (column * side + within).clamp(max=width - 1),
-        )
-        found = ((band * height + rows) * width + columns).flatten()
-        values[found] -= values[around(found, removed.shape, (0, 1, 1))[0]].mean(
-            0
-        )  # of which the local mean comes back
+        rows = (row * side + within[:, None]).clamp(max=height - 1)
+        columns = (column * side + within).clamp(max=width - 1)
+        pixels = ((band * height + rows) * width + columns).flatten()
+        neighbourhoods, _ = around(pixels, removed.shape, (0, 1, 1))
+        values[pixels] -= values[neighbourhoods].mean(0)  # only the local mean comes back
 
 
 def _in_significant_boxes(

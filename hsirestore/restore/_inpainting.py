@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hsirestore._core.algebra import around, count_along_bands, mix, per_band, put_spectra, spectra_at
 from hsirestore._core.devices import on_device, plain_settings
-from hsirestore._core.gaps import interpolated, opened
+from hsirestore._core.gaps import in_squares, interpolated
 from hsirestore._core.layout import Shape
 from hsirestore._core.method import Method, Pass, Window
 from hsirestore.noise.low_rank import ENOUGH_PIXELS, MANY_BANDS
@@ -56,7 +56,7 @@ class Inpainting(Method):
         absent = _in_wide_holes(lost)
         if flat.any():  # fill that is not marked is no guide to its neighbours, and a gap inside it is no scene
             fill = flat & ((x < low) | (x > high)).any(0)
-            absent = absent | fill | _in_squares(lost | fill, _WIDEST + 1)
+            absent = absent | fill | in_squares(lost | fill, _WIDEST + 1)
         if not (lost & ~absent).any():  # only holes need the whole margin
             near = inner.grown(_RIM, *lost.shape)
             (x, lost, flat, absent), inner = map(near.of, (x, lost, flat, absent)), inner.within(near)
@@ -104,14 +104,10 @@ def _in_wide_holes(lost: Tensor) -> Tensor:
     """Which `lost` pixels of `(h, w)` stay. All beyond the image counts as lost, so its surround is a wide hole."""
     if not lost.any():
         return lost
-    wide, thick = _in_squares(lost, _WIDEST + 1), _in_squares(lost, 4)  # a lost line may end in such a hole
+    wide, thick = in_squares(lost, _WIDEST + 1), in_squares(lost, 4)  # a lost line may end in such a hole
     for _ in range(_RIM if wide.any() else 0):
         wide |= (F.max_pool2d((wide & thick)[None].float(), 3, 1, 1)[0] > 0) & lost
     return wide
-
-
-def _in_squares(mask: Tensor, side: int) -> Tensor:
-    return opened(F.pad(mask[None], [side] * 4, value=True), side, side)[0, side:-side, side:-side]
 
 
 def _filled(x: Tensor, absent: Tensor, predictor: Predictor, sweeps: int) -> Tensor:

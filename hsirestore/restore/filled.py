@@ -75,12 +75,9 @@ class _Flagging(Method):
 
     def apply(self, fit: Fit, window: Window, x: Tensor) -> Tensor:
         x = fit.grid.distinct(x[0, :, None].cpu(), window.reads)
-        flags = torch.zeros_like(x, dtype=torch.float32)
+        flags, places = torch.zeros_like(x, dtype=torch.float32), places_in(fit.grid.under(window.reads))
         for defects in fit.parts:
-            cleaned, (_, derived, units, _) = (
-                defects.clean(x, places_in(fit.grid.under(window.reads)), CPU),
-                defects.reading,
-            )
+            cleaned, (_, derived, units, _) = defects.clean(x, places, CPU), defects.reading
             flags[units.live] += filled_values(cleaned, lost_pixels(cleaned), self.repairs)
             flags[derived.bands] += mix(derived.weights.abs(), flags) > 0.1  # other weights are rounding
         flags = fit.grid.repeated((flags > 0) & ~x.isnan(), window.reads)
