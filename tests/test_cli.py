@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -268,7 +269,7 @@ def test_folders_pair_by_name_and_print_valid_json_and_safe_csv(run):
         ("degrade in.tif out.tif --gaussian 1 --dtype uint8", 1, "cannot hold"),
         ("convert in.tif out.nc --dtype uint8", 1, "cannot hold"),
         ("denoise in.tif a.bsq bare.npy --overwrite", 2, "pass --out-dir"),
-        ("denoise in.tif --out-dir . --overwrite", 1, "would destroy an input"),
+        ("denoise in.tif --out-dir . --overwrite", 1, "would destroy the input"),
         ("convert in.tif out.tif --bands 17", 1, "from 0 to 16"),
         ("convert in.tif out.tif --bands 9-3", 2, "must be such as"),
         ("convert in.tif out.tif --bands 100-200nm", 1, "they run from 420 to 2400"),
@@ -281,7 +282,7 @@ def test_folders_pair_by_name_and_print_valid_json_and_safe_csv(run):
         ("denoise in.tif out.tif --noise in.tif", 1, "not JSON"),
         ("denoise in.tif out.tif --strength 2", 1, "--strength must be from 0 to 1"),
         ("denoise in.tif out.tif --filled out.tif", 1, "would take the place"),
-        ("denoise in.tif out.tif --filled in.tif --overwrite", 1, "would take the place"),
+        ("denoise in.tif out.tif --filled in.tif --overwrite", 1, "would destroy the input"),
         ("noise in.tif --save in.tif --overwrite", 1, "must end in .json"),
         ("apply missing in.tif out.tif", 1, "missing"),
         ("apply in.tif in.tif out.tif", 1, "not a safetensors file"),
@@ -297,12 +298,12 @@ def test_a_mistake_gives_one_line_and_changes_nothing(run, scene, line, status, 
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_leaves_nothing(run, scene, stop, monkeypatch):
     monkeypatch.setattr(Sink, "write", lambda *_: signal.raise_signal(stop))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    previous = signal.signal(stop, signal.default_int_handler if stop == signal.SIGINT else signal.SIG_DFL)
     assert "interrupted" in run("denoise in.tif out.img", 130)
-    signal.signal(signal.SIGINT, previous)
+    signal.signal(stop, previous)  # a background job may have started with it ignored
     assert os.listdir() == ["in.tif"]
 
 
@@ -353,3 +354,92 @@ def test_each_switch_turns_off_its_own_repair(run, scene, repair, monkeypatch):
     run(f"denoise in.tif out.tif --no-{repair} --strength 0.25")
     assert {name for name, value in given.items() if value is False} == {repair.replace("-", "_"), "overwrite"}
     assert given["strength"] == 0.25
+
+
+def every_file():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "denoise a clean.tif --filled a/filled.tif",
+        "denoise a clean.tif --filled a/band3.tif",
+        "denoise a clean.tif --filled link/filled.nc",
+        "denoise a far.tif",
+        "denoise a --out-dir a/deep/er",
+        "denoise a in.tif --out-dir a",
+        "info a --plot a/picture.svg",
+        "noise a --save a/noise.json",
+        "sharpen in.tif a a/sharp.tif",
+        "degrade in.tif kernel.npy --scale 2 --psf kernel.npy",
+        "degrade sub/kernel.npy --out-dir . --scale 2 --psf kernel.npy",
+        "denoise in.tif noise --noise noise",
+        "apply net.dat in.tif net.dat",
+        "convert esri.bil esri.tif",  # whose world file would go as a stale one
+        "convert odd.hdr odd.img",
+    ],
+)
+def test_no_output_lands_on_or_in_an_input(run, scene, line):
+    os.mkdir("a"), os.mkdir("sub"), os.symlink("a", "link")
+    for band in (1, 3):
+        io.write(f"a/band{band}.tif", scene.select(band))
+    io.write("far.tif", scene.select(4)), os.symlink("../far.tif", "a/band4.tif")
+    np.save("kernel.npy", np.ones((2, 2))), io.write("sub/kernel.npy", scene)
+    io.write("odd.img", scene), os.rename("odd.img", "odd.cube")
+    texts = {"esri.hdr": "nrows 1\nncols 2", "esri.bil": "ab", "esri.wld": "1 0 0 -1 5 5", "noise": "", "net.dat": ""}
+    for name, text in texts.items():
+        Path(name).write_text(text)
+    before = every_file()
+    assert re.search("would destroy the input|uses the header", run(f"{line} --overwrite", 1))
+    assert every_file() == before
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("upscale in.tif out.tif --scale 2 --psf empty.npy", "--psf: cannot read empty.npy: it is damaged"),
+        ("info loop.tif", "symbolic links: 'loop.tif'"),
+        ("convert in.tif loop.tif", "symbolic links: 'loop.tif'"),
+        ("convert in.tif loop.img", "symbolic links: 'loop.hdr'"),
+        ("convert in.tif loop.tif/out.nc", "symbolic links"),
+        ("convert loop.tif --out-dir .", "symbolic links: 'loop.tif'"),
+        ("info in.tif --plot loop.png", "symbolic links: 'loop.png'"),
+    ],
+)
+def test_an_unreadable_path_gives_one_line(run, scene, line, message):
+    Path("empty.npy").touch()
+    for name in ("loop.tif", "loop.hdr", "loop.png"):
+        os.symlink(name, name)
+    (error,) = run(line, 1).splitlines()
+    assert message in error
+
+
+def test_nohup_keeps_a_command_running(run, scene, monkeypatch):
+    monkeypatch.setattr(io, "write", lambda *_, **__: signal.raise_signal(signal.SIGHUP))
+    previous = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    run("convert in.tif out.tif")
+    assert signal.signal(signal.SIGHUP, previous) == signal.SIG_IGN
+
+
+def test_a_console_that_lacks_a_letter_still_prints(scene):
+    io.write("tagged.tif", replace(scene, tags={"site": "東京"}))
+    for arguments, expected in ((["denoise", "--help"], b"--noise"), (["info", "tagged.tif"], rb"\u6771\u4eac")):
+        command, console = [sys.executable, "-m", "hsirestore", *arguments], {"PYTHONIOENCODING": "cp1252"}
+        assert expected in subprocess.run(command, capture_output=True, check=True, env=os.environ | console).stdout
+
+
+@pytest.mark.parametrize("bands", ["0.65um-900nm", "650nm-0.9µm", ".65-.9um", "650-900nm"])
+def test_each_end_of_a_range_of_bands_has_its_own_unit(run, bands):
+    io.write("in.tif", io.Scene(np.ones((5, 2, 2)), wavelengths=[400, 649, 650, 900, 901]))
+    run(f"convert in.tif out.tif --bands {bands}")
+    assert io.read("out.tif").wavelengths.tolist() == [650, 900]
+
+
+def test_many_files_list_each_folder_once(run, monkeypatch):
+    for number in range(9):
+        io.write(f"{number}.img", io.Scene(np.full((1, 2, 2), number, "u1")))
+    listed, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda folder: listed.append(str(folder)) or listdir(folder))
+    run(f"convert {' '.join(f'{number}.hdr' for number in range(9))} --out-dir out")
+    assert (listed.count("."), listed.count("out"), io.read("out/8.hdr").data.max()) == (1, 1, 8)

@@ -3,9 +3,16 @@
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
+
+
+def resolved(path: Path) -> Path:
+    """`path.resolve()`, but a loop of links is an `OSError` in every Python."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        path.stat()
+    return path.resolve()
 
 
 @contextmanager
@@ -15,22 +22,22 @@ def staged(path: Path, stale: Sequence[Path] = (), overwrite: bool = True) -> It
     If the block ends without an error, every file in that folder takes its place beside `path`, and the `stale`
     files go. Otherwise nothing changes. A file that is replaced keeps its mode, and a link stays a link to it.
     """
-    if not path.resolve().parent.is_dir():
+    if not (home := resolved(path).parent).is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
     if path.is_dir():
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
-    with TemporaryDirectory(dir=path.resolve().parent, prefix=".hsirestore-") as folder:
+    with TemporaryDirectory(dir=home, prefix=".hsirestore-") as folder:
         new, old = Path(folder, "new"), Path(folder, "old")
         new.mkdir()
         old.mkdir()
         yield new / path.name
 
-        arrivals = [(file, (path.parent / file.name).resolve()) for file in sorted(new.iterdir())]
+        arrivals = [(file, resolved(path.parent / file.name)) for file in sorted(new.iterdir())]
         for file, place in arrivals:
             with file.open("rb+") as stream:
                 os.fsync(stream.fileno())
             if place.exists() and not overwrite:
-                rescue = Path(mkdtemp(dir=path.resolve().parent, prefix=f"{path.stem}-result-"))
+                rescue = Path(mkdtemp(dir=home, prefix=f"{path.stem}-result-"))
                 for each, _ in arrivals:
                     each.rename(rescue / each.name)
                 raise FileExistsError(

@@ -1,50 +1,52 @@
 """One command on many inputs, with `--out-dir`."""
 
+import os
 import warnings
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from hsirestore.cli._files import check_outputs, check_spared, inputs_of
 from hsirestore.io.formats import HDF5, writer_of
-from hsirestore.io.reading import files_of
-from hsirestore.io.siblings import unzipped
-from hsirestore.io.writing import destinations
+from hsirestore.io.siblings import files_of, unzipped
+from hsirestore.io.writing import footprint
 
 
-def run_each(command: Callable[[Namespace], None], args: Namespace) -> dict[Path, Exception]:
-    """It carries on past a bad file, and gives what went wrong with each."""
+def failures_of(command: Callable[[Namespace], None], args: Namespace) -> Iterator[tuple[Path, Exception]]:
+    """Run it on each input, and yield those for which it fails."""
     if args.suffix:
         writer_of(Path(f"a{args.suffix}"))
-    inputs = {files[0]: (path, files) for path in reversed(args.files) for files in [files_of(path)]}  # a.hdr is a.img
-    taken = {file for _, files in inputs.values() for file in files}
-    outputs = {path: args.out_dir / _name(path, files[0], args.suffix) for path, files in reversed(inputs.values())}
-    stems = Counter(_claim(output) for output in outputs.values())
+    scenes = dict[str, tuple[Path, Path]]()  # each one's name and output; a.hdr and a.img are one scene
+    for path in args.files:
+        data = files_of(path)[0]
+        scenes.setdefault(os.path.realpath(data), (path, args.out_dir / _name(data, args.suffix)))
+    inputs, claims = inputs_of(args, args.files), Counter(_claim(output) for _, output in scenes.values())
+    check_spared(inputs, args.out_dir, [args.out_dir])
     args.out_dir.mkdir(parents=True, exist_ok=True)
 
-    failures = dict[Path, Exception]()
-    for path, output in outputs.items():
+    for path, output in scenes.values():
         try:
-            if stems[_claim(output)] > 1:
+            if claims[_claim(output)] > 1:
                 raise ValueError(f"another input would also be written as {output}")
-            places = destinations(output)
-            if any(place.resolve() in taken for place in places):
-                raise ValueError(f"writing {output} would destroy an input; choose another --out-dir")
-            if not (args.skip_existing and all(place.exists() for place in places)):
-                with warnings.catch_warnings(record=True) as caught:
-                    command(Namespace(**vars(args) | {"input": path, "output": output, "scene_name": output.stem}))
-                for warning in caught:
-                    warnings.warn(f"{path}: {warning.message}", stacklevel=1)
+            places, stale = footprint(output)
+            check_spared(inputs, output, places + stale)
+            if args.skip_existing and all(place.exists() for place in places):
+                continue
+            check_outputs(own := Namespace(**vars(args), input=path, output=output))
+            with warnings.catch_warnings(record=True) as caught:
+                command(own)
+            for warning in caught:
+                warnings.warn(f"{path}: {warning.message}", stacklevel=1)
         except Exception as error:
-            failures[path] = error
-    return failures
+            yield path, error
 
 
-def _name(path: Path, data: Path, suffix: str | None) -> str:
+def _name(data: Path, suffix: str | None) -> str:
     """The input's own, where we write its format."""
-    name = Path(unzipped(data if path.suffix.lower() == ".hdr" else path.absolute()).name)
-    if path.is_dir():
+    name = Path(unzipped(data.absolute()).name)
+    if data.is_dir():
         return f"{name}{suffix or '.tif'}"
     if suffix is None:
         with suppress(ValueError):

@@ -2,10 +2,10 @@
 
 import re
 from argparse import ArgumentTypeError
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
-_NUMBER = r"(\d+(?:\.\d*)?)"
+_NUMBER, _UNIT = r"(\d+\.?\d*|\.\d+)", "(nm|[uµμ]m)"
 
 
 class Bands(NamedTuple):
@@ -17,9 +17,10 @@ class Bands(NamedTuple):
     def parse(text: str) -> "Bands":
         items = list[tuple[float, float, bool]]()
         for word in text.lower().replace(" ", "").split(","):
-            if found := re.fullmatch(rf"{_NUMBER}(?:nm|[uµμ]m)?[-:–]{_NUMBER}(nm|[uµμ]m)", word):
-                unit = 1 if found[3] == "nm" else 1000
-                items.append((float(found[1]) * unit, float(found[2]) * unit, True))
+            if found := re.fullmatch(rf"{_NUMBER}{_UNIT}?[-:–]{_NUMBER}{_UNIT}", word):
+                ends = (found[1], found[2] or found[4]), (found[3], found[4])
+                first, last = (round(float(number) * (1 if unit == "nm" else 1000), 6) for number, unit in ends)
+                items.append((first, last, True))
             elif found := re.fullmatch(r"(\d+)(?:[-–](\d+))?", word):
                 items.append((int(found[1]), int(found[2] or found[1]), False))
             elif found := re.fullmatch(r"(\d*):(\d*)", word):
@@ -28,14 +29,14 @@ class Bands(NamedTuple):
                 raise ArgumentTypeError(f"must be such as 0,5,10-19 or 10:20 or 450-900nm, got {word!r}")
         return Bands(items)
 
-    def among(self, count: int, wavelengths: Sequence[float] | None) -> list[int]:
+    def among(self, count: int, wavelengths: Iterable[float] | None) -> list[int]:
         chosen = list[int]()
         for first, last, is_length in self.items:
             if is_length and wavelengths is None:
                 raise ValueError("--bands gives wavelengths, but the scene states none")
             if not is_length and (first >= count or count <= last < float("inf")):
                 raise ValueError(f"--bands counts from 0 to {count - 1} here; for wavelengths, write 450-900nm")
-            places = wavelengths if is_length and wavelengths is not None else range(count)
+            places = list(wavelengths if is_length and wavelengths is not None else range(count))
             found = [band for band, place in enumerate(places) if first <= round(place, 6) <= last]
             if not found:
                 raise ValueError(

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from hsirestore import __version__
 from hsirestore.cli._parts import Bands, window
 
+_MODULES = dict.fromkeys(("info", "convert", "orthorectify"), "plain") | dict.fromkeys(("evaluate", "noise"), "scoring")
 _DTYPES = ("same", "uint8", "int16", "uint16", "int32", "uint32", "float32", "float64")
 _PSFS = "mtf=0.3, fwhm=1.2, either with two values such as mtf=0.3,0.25, box, bicubic, or a .npy file of its kernel"
 
@@ -46,6 +47,7 @@ def parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str, **files: str) -> argparse.ArgumentParser:
         new = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        new.set_defaults(module=_MODULES.get(name, "rewriting"))
         for file, about in files.items():
             new.add_argument(file, type=Path, metavar=file.upper(), help=about)
         _reading_options(new, "", "a file that leaves a choice")
@@ -60,9 +62,7 @@ def parser() -> argparse.ArgumentParser:
         new = command(name, summary)
         about = "INPUT and OUTPUT, whose suffix picks the format; or with --out-dir, any number of inputs"
         new.add_argument("files", type=Path, nargs="+", metavar="FILE", help=about)
-        new.add_argument(
-            "--out-dir", type=Path, metavar="FOLDER", help="write each result there, under its input's name"
-        )
+        new.add_argument("--out-dir", type=Path, metavar="FOLDER", help="write each result there, named as its input")
         new.add_argument("--suffix", type=suffix, help="the format of those, such as .tif (default: the input's)")
         new.add_argument("--skip-existing", action="store_true", help="leave out an input whose result is there")
         return new
@@ -109,15 +109,13 @@ def parser() -> argparse.ArgumentParser:
     degrade.add_argument("--seed", type=int, default=0, help="with --out-dir, each file adds its name; default: 0")
 
     denoise = batch_command("denoise", "remove noise, stripes, impulses and dead lines")
-    denoise.add_argument("--noise", type=noise_level, help="a σ, or a file from `noise --save` (default: estimated)")
+    denoise.add_argument(
+        "--noise", type=noise_level, help="a standard deviation, or a file from `noise --save` (default: estimated)"
+    )
     denoise.add_argument("--strength", type=float, default=1.0, help="from 0, which changes nothing, to 1 (default: 1)")
-    for repair in ("stripes", "impulses", "dead-lines", "clipping"):
-        denoise.add_argument(
-            f"--no-{repair}",
-            dest=repair.replace("-", "_"),
-            action="store_false",
-            help=f"do not repair {repair.replace('-', ' ')}",
-        )
+    for repair in ("stripes", "impulses", "dead_lines", "clipping"):
+        option, about = f"--no-{repair.replace('_', '-')}", f"do not repair {repair.replace('_', ' ')}"
+        denoise.add_argument(option, dest=repair, action="store_false", help=about)
     denoise.add_argument("--filled", type=Path, metavar="FILE", help="also write a scene with 1 for each filled value")
     inpaint = batch_command("inpaint", "fill in the no-data inside a scene")
     upscale = batch_command("upscale", "enlarge a scene")
@@ -165,16 +163,16 @@ def data_range(text: str) -> float | str:
     return text if text == "band_max" else float(text)
 
 
-def psf(text: str) -> tuple[str, Any]:
-    """One of `PSF`'s constructors, or an argument of `PSF.gaussian`; and the value, if there is one."""
+def psf(text: str) -> dict[str, Any] | str | Path:
+    """The argument of `PSF.gaussian`, the name of another constructor, or a kernel's file."""
     name, _, values = text.partition("=")
     if name in ("mtf", "fwhm"):
         widths = tuple(map(float, values.split(",")))
-        return name, widths[0] if len(widths) == 1 else widths
+        return {name: widths[0] if len(widths) == 1 else widths}
     if text in ("box", "bicubic"):
-        return text, None
+        return text
     if text.lower().endswith(".npy"):
-        return "from_kernel", Path(text)
+        return Path(text)
     raise argparse.ArgumentTypeError(f"must be {_PSFS}; got {text!r}")
 
 

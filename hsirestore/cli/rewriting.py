@@ -5,7 +5,6 @@ from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import torch
 
 import hsirestore
@@ -14,25 +13,21 @@ from hsirestore._core.checks import check_integer, prefixing_errors
 from hsirestore._core.devices import usable_device
 from hsirestore._core.regions import ALL
 from hsirestore._core.seeding import seed_for_scene
-from hsirestore.cli._files import check_free, check_survives, open_scene, rewriting
+from hsirestore.cli._files import open_scene, rewriting
 from hsirestore.cubes.guides import as_guide
 from hsirestore.cubes.history import FOUND
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.tags import HISTORY
 from hsirestore.cubes.white import check_unit_scale
 from hsirestore.degrade import PSF
-from hsirestore.io.reading import files_of
-from hsirestore.io.writing import check_scene_fits, destinations
+from hsirestore.io.reading import read_array
+from hsirestore.io.writing import check_scene_fits
 
 
 def denoise(args: Namespace) -> None:
     noise = hsirestore.NoiseModel.load(args.noise) if isinstance(args.noise, Path) else args.noise
     shared = {"noise": noise, "impulses": args.impulses, "dead_lines": args.dead_lines, "progress": not args.quiet}
     own = {"strength": args.strength, "stripes": args.stripes, "clipping": args.clipping, "device": args.device}
-    for place in destinations(args.filled) if args.filled else []:
-        check_free(place, args.overwrite)
-        if place.resolve() in [*files_of(args.input), *(other.resolve() for other in destinations(args.output))]:
-            raise ValueError(f"--filled {args.filled} would take the place of the input or the output")
     with rewriting(args, "Denoised") as (scene, output):
         hsirestore.denoise(scene, **shared, **own, **output)
         if args.filled:
@@ -53,7 +48,6 @@ def upscale(args: Namespace) -> None:
 
 
 def sharpen(args: Namespace) -> None:
-    check_survives(args.guide, args.output)
     with rewriting(args, "Sharpened") as (scene, output), open_scene(args.guide, args, "guide", whole=True) as guide:
         if args.window and not (scene.transform and guide.transform):
             guide = _same_ground(guide, args)
@@ -74,7 +68,7 @@ def degrade(args: Namespace) -> None:
     if psf is not None and (args.scale is None or args.scale % 1):
         raise ValueError("--psf needs a whole --scale; with 1, it only blurs")
     seed = check_integer("seed", args.seed, 0, 2**63)
-    generator = torch.Generator().manual_seed(seed_for_scene(seed, args.scene_name) if args.out_dir else seed)
+    generator = torch.Generator().manual_seed(seed_for_scene(seed, args.output.stem) if args.out_dir else seed)
     white = {"data_range": args.data_range, "generator": generator}
     steps: dict[str, Callable[[io.Scene], io.Scene]] = {
         "scale": lambda x: (
@@ -111,8 +105,11 @@ def _same_ground(guide: io.Scene, args: Namespace) -> io.Scene:
 def _psf(args: Namespace) -> PSF | None:
     if args.psf is None:
         return None
-    name, value = args.psf
     with prefixing_errors("--psf: "):
-        if name == "from_kernel":
-            return PSF.from_kernel(np.load(value, mmap_mode="r"))
-        return PSF.gaussian(**{name: value}) if value is not None else {"box": PSF.box, "bicubic": PSF.bicubic}[name]()
+        if isinstance(args.psf, Path):
+            return PSF.from_kernel(read_array(args.psf))
+        return (
+            PSF.gaussian(**args.psf)
+            if isinstance(args.psf, dict)
+            else {"box": PSF.box, "bicubic": PSF.bicubic}[args.psf]()
+        )

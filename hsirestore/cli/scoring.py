@@ -1,4 +1,4 @@
-"""`hsirestore evaluate`."""
+"""`hsirestore evaluate` and `noise`, which print figures."""
 
 import csv
 import json
@@ -13,63 +13,61 @@ import hsirestore
 from hsirestore import io, metrics
 from hsirestore._core.checks import prefixing_errors
 from hsirestore._core.escaping import for_spreadsheets
-from hsirestore.cli._files import choice_for, open_scene, part_of, picture_writer
-from hsirestore.cli._parts import Bands
+from hsirestore.cli._files import choice_for, open_scene, part_of, save_picture
 from hsirestore.io.reading import scenes_in
 from hsirestore.io.stacks import SeveralImagesError, has_variables, images_in
 
 Row = dict[str, float | None]
 
 
+def noise(args: Namespace) -> None:
+    with open_scene(args.input, args) as scene:
+        model = hsirestore.estimate_noise(scene, progress=not args.quiet)
+    print(json.dumps(model.to_dict(), indent=2) if args.format == "json" else model)
+    if args.save:
+        model.save(args.save, overwrite=args.overwrite)
+    if args.plot:
+        save_picture(hsirestore.plot.snr(model), args)
+
+
 def evaluate(args: Namespace) -> None:
-    write_picture = picture_writer(args)
     if args.pred.is_dir() and args.target.is_dir():
-        return _evaluate_many(
-            ((name, _score(*pair, args)) for name, pair in _pairs(args.pred, args.target).items()), args
-        )
+        return _print_many(_score_folders(args), args)
     try:
-        scores = _score(args.pred, args.target, args)
+        with _both(args.pred, args.target, args) as (pred, target):
+            scores = _score(pred, target, f"{args.pred} against {args.target}", args)
+            if args.format == "json":
+                print(json.dumps(_for_json(scores.to_dict()), indent=2))
+            elif args.format == "csv":
+                _print_csv([(args.pred.name, scores.to_dict())])
+            else:
+                print(str(scores).replace("pass scale", "pass --scale"))
+            if args.plot:
+                save_picture(hsirestore.plot.report(*_parts(pred, target, args), data_range=args.data_range), args)
     except SeveralImagesError:
         if not has_variables(args.pred) or not has_variables(args.target):
             raise
-        return _evaluate_many(_score_stacks(args), args)
-    if args.format == "json":
-        print(json.dumps(_for_json(scores.to_dict()), indent=2))
-    elif args.format == "csv":
-        _print_csv([(args.pred.name, scores.to_dict())])
-    else:
-        print(str(scores).replace("pass scale", "pass --scale"))
-    if write_picture:
-        with _both(args.pred, args.target, args) as (pred, target):
-            write_picture(hsirestore.plot.report(pred, target, data_range=args.data_range))
-
-
-def _evaluate_many(scores: Iterator[tuple[str, metrics.Scores[float]]], args: Namespace) -> None:
-    if args.plot:
-        raise ValueError("--plot takes two scenes, not two folders or stacks of images")
-    _print_many({name: each.to_dict() for name, each in scores}, args.format)
+        _print_many(_score_stacks(args), args)
 
 
 @contextmanager
 def _both(pred_path: Path, target_path: Path, args: Namespace) -> Iterator[tuple[io.Scene, io.Scene]]:
     with open_scene(pred_path, args, "pred", True) as pred, open_scene(target_path, args, "target", True) as target:
-        yield _same_parts(pred, target, args)
+        yield pred, target
 
 
-def _same_parts(pred: io.Scene, target: io.Scene, args: Namespace) -> tuple[io.Scene, io.Scene]:
+def _parts(pred: io.Scene, target: io.Scene, args: Namespace) -> tuple[io.Scene, io.Scene]:
     """`--bands` takes its wavelengths from either, and chooses the same bands of both."""
     if (args.bands or args.window) and pred.data.shape != target.data.shape:
         raise ValueError(f"pred and target must have the same shape, got {pred.data.shape} and {target.data.shape}")
-    if args.bands:
-        centres = next((x.wavelengths.tolist() for x in (target, pred) if x.wavelengths is not None), None)
-        chosen = Bands([(band, band, False) for band in args.bands.among(len(target.data), centres)])
-        args = Namespace(**vars(args) | {"bands": chosen})
-    return part_of(pred, args), part_of(target, args)
+    twin = pred if target.wavelengths is None else target
+    return part_of(pred, args, twin), part_of(target, args, twin)
 
 
-def _score(pred_path: Path, target_path: Path, args: Namespace) -> metrics.Scores[float]:
-    with _both(pred_path, target_path, args) as scenes:
-        return _score_scenes(*scenes, f"{pred_path} against {target_path}", args)
+def _score(pred: io.Scene, target: io.Scene, what: str, args: Namespace) -> metrics.Scores[float]:
+    options = {name: getattr(args, name) for name in ("scale", "data_range", "ssim_window", "protocol")}
+    with prefixing_errors(f"cannot score {what}: "):
+        return metrics.evaluate(*_parts(pred, target, args), **options, progress=not args.quiet)
 
 
 def _score_stacks(args: Namespace) -> Iterator[tuple[str, metrics.Scores[float]]]:
@@ -79,37 +77,33 @@ def _score_stacks(args: Namespace) -> Iterator[tuple[str, metrics.Scores[float]]
         raise ValueError(f"{args.pred} holds {len(preds)} images, but {args.target} holds {len(targets)}")
     for number, (pred, target) in enumerate(zip(preds, targets, strict=True)):
         what = f"image {number} of {args.pred} against {args.target}"
-        yield str(number), _score_scenes(*_same_parts(pred.scene(), target.scene(), args), what, args)
+        yield str(number), _score(pred.scene(), target.scene(), what, args)
 
 
-def _score_scenes(pred: io.Scene, target: io.Scene, what: str, args: Namespace) -> metrics.Scores[float]:
-    options = {name: getattr(args, name) for name in ("scale", "data_range", "ssim_window", "protocol")}
-    with prefixing_errors(f"cannot score {what}: "):
-        return metrics.evaluate(pred, target, **options, progress=not args.quiet)
-
-
-def _pairs(pred_folder: Path, target_folder: Path) -> dict[str, tuple[Path, Path]]:
+def _score_folders(args: Namespace) -> Iterator[tuple[str, metrics.Scores[float]]]:
     """Scenes paired by their name without its suffix. None may be left over, or the mean would mislead."""
-    preds, targets = scenes_in(pred_folder), scenes_in(target_folder)
+    preds, targets = scenes_in(args.pred), scenes_in(args.target)
     if alone := [str((preds | targets)[name]) for name in sorted(preds.keys() ^ targets.keys())]:
         raise ValueError(f"the other folder has no scene of the same name for {', '.join(alone)}")
     if not preds:
-        raise ValueError(f"there are no scenes in {pred_folder} and {target_folder}")
-    return {name: (preds[name], targets[name]) for name in preds}
+        raise ValueError(f"there are no scenes in {args.pred} and {args.target}")
+    for name in preds:
+        with _both(preds[name], targets[name], args) as scenes:
+            yield name, _score(*scenes, f"{preds[name]} against {targets[name]}", args)
 
 
-def _print_many(rows: dict[str, Row], style: str) -> None:
+def _print_many(scores: Iterator[tuple[str, metrics.Scores[float]]], args: Namespace) -> None:
+    if args.plot:
+        raise ValueError("--plot takes two scenes, not two folders or stacks of images")
+    rows = {name: each.to_dict() for name, each in scores}
     columns = {score: [row[score] for row in rows.values()] for score in next(iter(rows.values()))}
     mean: Row = {
         score: None if None in values else sum(filter(None, values)) / len(values) for score, values in columns.items()
     }
-    if style == "json":
-        print(
-            json.dumps(
-                {"scenes": {name: _for_json(row) for name, row in rows.items()}, "mean": _for_json(mean)}, indent=2
-            )
-        )
-    elif style == "csv":
+    if args.format == "json":
+        scenes = {name: _for_json(row) for name, row in rows.items()}
+        print(json.dumps({"scenes": scenes, "mean": _for_json(mean)}, indent=2))
+    elif args.format == "csv":
         _print_csv([*rows.items(), ("mean", mean)])
     else:
         width = max(len(name) for name in [*rows, "scene"])

@@ -14,6 +14,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from hsirestore._core.atomic import resolved
 from hsirestore.cubes.georeferencing import check_kept
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.storing import parsed_nodata
@@ -24,13 +25,14 @@ from hsirestore.io._header import Header, as_item, as_value, mistaken_for, read_
 from hsirestore.io._map_info import place_fields, read_place
 from hsirestore.io.formats import RAW, check_no_choice
 from hsirestore.io.raw import INTERLEAVES, Raw, packed_strides
-from hsirestore.io.siblings import described_by, header_and_data, header_of, named
+from hsirestore.io.siblings import described_by, header_and_data, header_of, named, sidecars_by_name
 
 _TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 6: "c8", 9: "c16", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 _BYTE_ORDERS = {"0": "0+|little(endian)?|lsf|lsb|(host)?intel", "1": "0*1|big(endian)?|msf|msb|network(ieee)?"}
 _INTERLEAVES = {"bsq": "bsq|bandsequential", "bil": "bil|bandinterleavedbyline", "bip": "bip|bandinterleavedbypixel"}
 _BEST_GZIP = 1032  # the most that one byte of it can hold
 _PLAIN_DESCRIPTION = "Written by hsirestore"
+sidecars = sidecars_by_name
 
 
 class Layout(NamedTuple):
@@ -125,13 +127,9 @@ def places(path: Path) -> list[Path]:
         raise FileExistsError(
             f"cannot write {path}: {header.stem}.tif uses the header {header.name}; choose another name"
         )
-    if data.is_symlink() and (own := header_of(data.resolve())) and own.resolve() != header.resolve():
+    if data.is_symlink() and (own := header_of(resolved(data))) and resolved(own) != resolved(header):
         raise FileExistsError(f"cannot write {path}: it links to a file with its own header, {own}; write that file")
     return [data, header]
-
-
-def sidecars(data: Path) -> list[Path]:
-    return [data.with_name(data.name + ending) for ending in (".aux.xml", ".ovr", ".msk")]
 
 
 def data_files(header: Path) -> list[Path]:

@@ -27,7 +27,7 @@ from hsirestore.io._header import Header, read_text
 from hsirestore.io._map_info import read_place as read_header_place
 from hsirestore.io._stack import stacked
 from hsirestore.io.formats import TILE, check_no_choice
-from hsirestore.io.siblings import header_of, named
+from hsirestore.io.siblings import header_of, named, sidecars_by_name, sidecars_by_stem
 
 KEEPS_MASKS = True
 _DESCRIPTION = "TIFFTAG_IMAGEDESCRIPTION"
@@ -56,14 +56,12 @@ def open(path: Path, variable: str | None, band_axis: int | None) -> Iterator[Sc
 
 def sidecars(path: Path) -> list[Path]:
     """Those that GDAL or we would read with it."""
-    endings = (".tfw", ".tifw", ".tiffw", ".wld", ".tab", ".rpb", "_rpc.txt", ".rpc")
-    by_stem = [file for ending in endings for file in named(path.with_name(path.stem + ending))]
-    by_stem += filter(None, [own_header(path)])
+    by_stem = [*sidecars_by_stem(path), *filter(None, [own_header(path)])]
     for suffix in (".tif", ".tiff", ".png", ".jpg", ".jp2", ".ntf") if by_stem else ():
         for other in named(path.with_suffix(suffix)):
             if not (path.exists() and other.samefile(path)):
                 raise FileExistsError(f"cannot write {path}: it would share {by_stem[0].name} with {other.name}")
-    return _envi.sidecars(path) + by_stem
+    return sidecars_by_name(path) + by_stem
 
 
 def own_header(path: Path) -> Path | None:

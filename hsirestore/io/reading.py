@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from hsirestore._core.atomic import resolved
 from hsirestore._core.checks import prefixing_errors
 from hsirestore.cubes.on_disk import OnDisk
 from hsirestore.cubes.scene import Scene
+from hsirestore.io import _numpy
 from hsirestore.io.formats import NAMED, RAW, NoChoiceError, PathLike, reader_of
-from hsirestore.io.siblings import described_by, header_of
+from hsirestore.io.siblings import described_by
 
 
 def read(path: PathLike, *, variable: str | None = None, band_axis: int | None = None) -> Scene:
@@ -78,7 +81,7 @@ def scenes_in(folder: Path) -> dict[str, Path]:
     for file in [file for file in files if file.suffix.lower() != ".png"] or files or filter(Path.is_dir, entries):
         name, inner = file.stem if file.is_file() else file.name, Path(file.stem)
         if file.suffix.lower() == ".hdr":
-            if name in tiffs and not described_by(file, lambda _: False):
+            if name in tiffs and not described_by(file):
                 continue
             name = inner.stem if inner.suffix.lower() in RAW else name  # a.img.hdr is the scene a
         if scenes.setdefault(name, file) != file:
@@ -86,13 +89,10 @@ def scenes_in(folder: Path) -> dict[str, Path]:
     return scenes
 
 
-def files_of(path: Path) -> list[Path]:
-    """Those that hold the scene which `path` names, resolved, and with the data first."""
-    if path.suffix.lower() == ".hdr":
-        files = [*described_by(path, lambda _: False)[:1], path]
-    else:
-        files = [path, *filter(None, [header_of(path)])]
-    return [file.resolve() for file in files]
+def read_array(path: Path) -> NDArray[Any]:
+    """The array in a `.npy` file, whatever its shape."""
+    with prefixing_errors(f"cannot read {path}: "):
+        return np.asarray(next(iter(_numpy._variables(path).values()), []))
 
 
 def sample() -> Scene:
@@ -110,7 +110,7 @@ def sample() -> Scene:
 
 @contextmanager
 def _opened(path: Path, variable: str | None, band_axis: int | None) -> Iterator[Scene]:
-    if not path.is_file() and not path.is_dir():  # which also keeps out URLs and GDAL's virtual paths
+    if not resolved(path).is_file() and not path.is_dir():  # which also keeps out URLs and GDAL's virtual paths
         raise FileNotFoundError(f"cannot read {path}: no such file")
     with ExitStack() as stack:
         with prefixing_errors(f"cannot read {path}: "):

@@ -1,16 +1,56 @@
-"""Which header goes with which data file."""
+"""Which files go together: a header and its data, an image and its sidecars, and the parts of an EnMAP product."""
 
 import os
-from collections.abc import Callable
+import re
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from hsirestore.io.formats import NAMED, RAW
 
+_BY_NAME = (".aux.xml", ".ovr", ".msk", ".stac.json")  # sidecars that follow a file's whole name
+_BY_STEM = (".tfw", ".tifw", ".tiffw", ".wld", ".tab", ".rpb", "_rpc.txt", ".rpc")
+_listings = ContextVar[dict[Path, list[str]]]("listings")
+
+
+@contextmanager
+def listing_once() -> Iterator[None]:
+    """Within it, a folder is listed once and then only `note_new` adds to it. So time grows as the files do."""
+    token = _listings.set({})
+    try:
+        yield
+    finally:
+        _listings.reset(token)
+
+
+def note_new(path: Path) -> None:
+    if (names := _listings.get({}).get(path.parent.absolute())) is not None and path not in named(path):
+        insort(names, path.name, key=str.lower)
+
+
+def _between(folder: Path, first: str, last: str) -> list[Path]:
+    """The files whose names, in lower case, sort from `first` to before `last`."""
+    listings = _listings.get({})
+    if (names := listings.get(folder.absolute())) is None:
+        names = listings[folder.absolute()] = sorted(os.listdir(folder), key=str.lower) if folder.is_dir() else []
+    start, stop = (bisect_left(names, name.lower(), key=str.lower) for name in (first, last))
+    return sorted(filter(Path.is_file, (folder / name for name in names[start:stop])))
+
 
 def named(path: Path) -> list[Path]:
     """The files of this name in any case, which GDAL and Windows do not tell apart."""
-    names, wanted = os.listdir(path.parent) if path.parent.is_dir() else [], path.name.lower()
-    return sorted(filter(Path.is_file, (path.parent / name for name in names if name.lower() == wanted)))
+    return _between(path.parent, path.name, f"{path.name}\0")
+
+
+def sidecars_by_name(path: Path) -> list[Path]:
+    """Those that GDAL and its tools make as they please."""
+    return [path.with_name(path.name + ending) for ending in _BY_NAME]
+
+
+def sidecars_by_stem(path: Path) -> list[Path]:
+    return [file for ending in _BY_STEM for file in named(path.with_name(path.stem + ending))]
 
 
 def header_of(data: Path) -> Path | None:
@@ -23,15 +63,13 @@ def header_of(data: Path) -> Path | None:
     return None
 
 
-def described_by(header: Path, fits: Callable[[Path], bool]) -> list[Path]:
+def described_by(header: Path, fits: Callable[[Path], bool] = lambda _: False) -> list[Path]:
     """The files that would be read through `header`: those with a raw file's suffix, or else any other that `fits`."""
-    siblings, stem = header.parent.iterdir() if header.parent.is_dir() else [], header.stem.lower()
     files = [
         file
-        for file in sorted(siblings)
-        if stem in (file.name.lower(), file.stem.lower(), unzipped(file).stem.lower())
+        for file in _between(header.parent, header.stem, f"{header.stem}/")  # "/" sorts just after "."
+        if header.stem.lower() in (file.name.lower(), file.stem.lower(), unzipped(file).stem.lower())
         and file.suffix.lower() not in (*NAMED, ".hdr")
-        and file.is_file()
         and (file.name == header.stem or header_of(file) in (None, header))
     ]
     usual = [file for file in files if unzipped(file).suffix.lower() in RAW or file.name == header.stem]
@@ -55,3 +93,30 @@ def header_and_data(path: Path, fits: Callable[[Path], bool]) -> tuple[Path, Pat
 
 def unzipped(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+
+
+def enmap_images(path: Path) -> list[Path]:
+    """Those of the EnMAP product whose folder or METADATA.XML this is."""
+    products = list(path.iterdir()) if path.is_dir() else [path]
+    stems = [f"{file.name[:-13]}-spectral_image" for file in products if file.name.lower().endswith("-metadata.xml")]
+    files = (file for stem in stems for file in _between(products[0].parent, stem, f"{stem}~"))
+    return [file for file in files if enmap_name(file) and file.suffix.lower() != ".hdr"]
+
+
+def enmap_name(image: Path) -> re.Match[str] | None:
+    """For an EnMAP image: its product, and at level 1B its detector."""
+    return re.fullmatch(r"(?i)(.+)-SPECTRAL_IMAGE(?:_(VNIR|SWIR))?(?:_COG)?\.(tiff?|bsq|bil|bip|hdr)", image.name)
+
+
+def files_of(path: Path) -> list[Path]:
+    """All that is read of the scene which `path` names, with the data first. Of a folder, that is all in it."""
+    if path.is_dir():
+        return [path, *path.iterdir()]
+    if images := enmap_images(path):
+        return [*(file for image in images for file in files_of(image)), path]
+    if path.suffix.lower() == ".hdr":
+        others = _between(path.parent, f"{path.stem}.", f"{path.stem}/")  # one of which is the data, by its size
+        files = [*(described_by(path) or [file for file in others if file.suffix.lower() not in NAMED]), path]
+    else:
+        files = [path, *filter(None, [header_of(path)])]
+    return files + sidecars_by_name(files[0]) + sidecars_by_stem(files[0])

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hsirestore._core.atomic import staged
+from hsirestore._core.atomic import resolved, staged
 from hsirestore._core.checks import ArgumentError, check_absent
 from hsirestore._core.regions import ALL, regions
 from hsirestore.cubes.lazy import is_instance, is_lazy, stream
@@ -20,6 +20,7 @@ from hsirestore.cubes.scene import Scene, blank
 from hsirestore.cubes.storing import can_hold, count_clipped, decode, encode, float_dtype, has_mask, nodata_for
 from hsirestore.cubes.units import glimpse, typical_size
 from hsirestore.io.formats import TILE, PathLike, writer_of
+from hsirestore.io.siblings import note_new
 
 if TYPE_CHECKING:
     from xarray import DataArray
@@ -83,9 +84,7 @@ def create(path: PathLike, like: Scene, *, overwrite: bool = False) -> Iterator[
     ...     output.data[:, :48, :] = scene.data[:, :48]
     ...     output.data[:, 48:, :] = scene.data[:, 48:]
     """
-    module, places = writer_of(Path(path)), destinations(Path(path))
-    sidecars: Callable[[Path], list[Path]] = getattr(module, "sidecars", lambda _: [])
-    stale = [file for place in dict.fromkeys([places[0].absolute(), places[0].resolve()]) for file in sidecars(place)]
+    module, (places, stale) = writer_of(Path(path)), footprint(Path(path))
     # GDAL makes those that carry a file's whole name as it pleases. Any other is somebody's work.
     for place in places + [file for file in stale if not file.name.startswith(places[0].name)]:
         check_absent(place, overwrite)
@@ -100,12 +99,16 @@ def create(path: PathLike, like: Scene, *, overwrite: bool = False) -> Iterator[
             yield scene
         if isinstance(scene.data, OnDisk):
             scene.data.closed = True
+    for place in places:
+        note_new(place)
 
 
-def destinations(path: Path) -> list[Path]:
-    """The files that writing to `path` makes, the data first."""
-    places: list[Path] = getattr(writer_of(path), "places", lambda _: [path])(path)
-    return places
+def footprint(path: Path) -> tuple[list[Path], list[Path]]:
+    """The files that writing to `path` makes, the data first; and the sidecars that would describe them wrongly."""
+    module = writer_of(path)
+    places = module.places(path) if hasattr(module, "places") else [path]
+    names = dict.fromkeys([places[0].absolute(), resolved(places[0])]) if hasattr(module, "sidecars") else ()
+    return places, [file for name in names for file in module.sidecars(name)]
 
 
 def check_fits(dtype: DTypeLike | None, own: np.dtype[Any], parts: Iterable[NDArray[Any]]) -> None:

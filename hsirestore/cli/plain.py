@@ -1,4 +1,4 @@
-"""`hsirestore info`."""
+"""`hsirestore info`, `convert` and `orthorectify`, which change no value, and so need no torch."""
 
 import re
 from argparse import Namespace
@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+import hsirestore
+from hsirestore import io
 from hsirestore._core.escaping import on_one_line
-from hsirestore.cli._files import open_scene, picture_writer
+from hsirestore.cli._files import open_scene, part_of, rewriting, save_picture
+from hsirestore.io.writing import check_scene_fits
 
 
 def info(args: Namespace) -> None:
-    write_picture = picture_writer(args)
     with open_scene(args.input, args) as scene:
         bands, height, width = scene.data.shape
         lines = {
@@ -31,10 +33,20 @@ def info(args: Namespace) -> None:
         print("\n".join(f"{name:<19}{text}" for name, text in lines.items() if text))
         for name, text in (scene.tags or {}).items():
             print(f"{'tag':<19}{shorten(on_one_line(f'{name}: {text}'), 300, placeholder='…')}")
-        if write_picture:
-            from hsirestore import plot
+        if args.plot:
+            save_picture(hsirestore.plot.compare({args.input.name: scene}), args)
 
-            write_picture(plot.compare({args.input.name: scene}))
+
+def convert(args: Namespace) -> None:
+    is_mapped = args.command == "orthorectify"
+    with rewriting(args, "On the map" if is_mapped else "Converted", whole=is_mapped) as (scene, output):
+        scene = part_of(io.orthorectify(scene, args.product), args) if is_mapped else scene
+        if scene.data.dtype.kind == "f":  # `write` refuses integers that do not fit, but would clip floats
+            check_scene_fits(scene, output["dtype"])
+        io.write(output.pop("out"), scene, **output)
+
+
+orthorectify = convert
 
 
 def _span(values: Any, unit: str = "") -> str | None:
