@@ -16,7 +16,7 @@ import hsirestore
 from hsirestore import io, metrics, models
 from hsirestore.cli import main
 from hsirestore.degrade import PSF
-from hsirestore.runner.output import Sink
+from hsirestore.io.writing import Storing
 from tests.helpers import real_cube
 from tests.test_stored_pairs import stacks, stored
 
@@ -300,7 +300,7 @@ def test_a_mistake_gives_one_line_and_changes_nothing(run, scene, line, status, 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_leaves_nothing(run, scene, stop, monkeypatch):
-    monkeypatch.setattr(Sink, "write", lambda *_: signal.raise_signal(stop))
+    monkeypatch.setattr(Storing, "__setitem__", lambda *_: signal.raise_signal(stop))
     previous = signal.signal(stop, signal.default_int_handler if stop == signal.SIGINT else signal.SIG_DFL)
     assert "interrupted" in run("denoise in.tif out.img", 130)
     signal.signal(stop, previous)  # a background job may have started with it ignored

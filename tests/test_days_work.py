@@ -128,7 +128,7 @@ def test_a_command_says_how_much_of_its_result_it_clipped(run):
 def test_degrade_streams(run, monkeypatch):
     scene, sizes, read = mapped_scene(64), [], Raw.read
     io.write("b.bip", scene)
-    for name in ("_core.method.WINDOW_VALUES", "degrade._other_cubes.WINDOW_VALUES", "cubes.scene_source._LARGE_FILE"):
+    for name in ("_core.method.WINDOW_VALUES", "degrade._other_cubes.WINDOW_VALUES", "cubes.source._LARGE_FILE"):
         monkeypatch.setattr(f"hsirestore.{name}", 17 * 16 * 16)
     monkeypatch.setattr("hsirestore.io.writing._PART_VALUES", 1)
     monkeypatch.setattr("hsirestore.io.writing.TILE", 16)

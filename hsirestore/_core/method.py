@@ -97,6 +97,7 @@ class Method(Fitter, ABC):
     scale = 1  # the result's pixels for each of the cube's, along a side
     margin = 0  # how many of the cube's pixels around a window have a say in it
     keeps_bad_bands = True  # otherwise the result is no cube of values, and they are not put back
+    reports = False  # whether its fit has `findings()` for the history
     takes_batches = False  # otherwise N is 1, and each image is fitted by itself
 
     @abstractmethod

@@ -18,7 +18,6 @@ from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.scene import Scene, blank
 from hsirestore.cubes.source import Cube, CubeLike, Source
-from hsirestore.cubes.white import white_of
 from hsirestore.runner import fit, run
 
 
@@ -62,7 +61,7 @@ def lrmr(
     source, place = _prepared(cube, mask, band_axis, device)
     method = LRMR(
         place,
-        white_of(source, data_range),
+        source.white(data_range),
         Patching(patch, step),
         check_integer("rank", rank),
         check_number("threshold", threshold),
@@ -110,7 +109,7 @@ def nailrma(
     source, place = _prepared(cube, mask, band_axis, device)
     method = NAILRMA(
         place,
-        white_of(source, data_range),
+        source.white(data_range),
         Patching(patch, step),
         None if rank is None else check_integer("rank", rank),
         check_integer("seed", seed, 0, 2**63),
@@ -156,7 +155,7 @@ def lrtv(
     source, place = _prepared(cube, mask, band_axis, device)
     method = LRTV(
         place,
-        white_of(source, data_range),
+        source.white(data_range),
         math.prod(source.shape[2:]),
         check_integer("rank", rank),
         check_positive("tv_weight", tv_weight),

@@ -15,10 +15,8 @@ from hsirestore._core.regions import ALL
 from hsirestore._core.seeding import seed_for_scene
 from hsirestore.cli._files import open_scene, rewriting
 from hsirestore.cubes.guides import as_guide
-from hsirestore.cubes.history import FOUND
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.tags import HISTORY
-from hsirestore.cubes.white import check_unit_scale
+from hsirestore.cubes.tags import FOUND, HISTORY
 from hsirestore.degrade import PSF
 from hsirestore.io.reading import read_array
 from hsirestore.io.writing import check_scene_fits
@@ -58,7 +56,7 @@ def apply(args: Namespace) -> None:
     with rewriting(args, args.model.stem) as (scene, output):
         model = models.load(args.model, device=usable_device(args.device))
         if args.data_range is None and not model.config.get("local_contrast"):  # with that, any units will do
-            check_unit_scale(as_source(scene))
+            as_source(scene).check_unit_scale()
         options = {"tile": args.tile, "overlap": args.overlap, "data_range": args.data_range}
         hsirestore.tiled(model, scene, **options, progress=not args.quiet, **output)
 

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from hsirestore._core.checks import needs_extra
+from hsirestore._core.layout import Array
 
 SAME_PLACE = 0.1  # in pixels: well above the rounding in a header, and well below the usual slip of half a pixel
+_EVEN = 0.05  # in pixels: how far from a straight line an axis may stray, as it does when stored as float32
 
 
 def on_new_grid(
@@ -18,14 +20,8 @@ def on_new_grid(
     changes = dict[str, Any]()
     if "transform" in metadata:
         a, b, c, d, e, f = metadata["transform"]
-        changes["transform"] = (
-            a / across,
-            b / down,
-            c + a * left + b * top,
-            d / across,
-            e / down,
-            f + d * left + e * top,
-        )
+        x, y = c + a * left + b * top, f + d * left + e * top
+        changes["transform"] = a / across, b / down, x, d / across, e / down, y
     if "gcps" in metadata:
         changes["gcps"] = [
             ((row - top) * down, (column - left) * across, *on_map) for row, column, *on_map in metadata["gcps"]
@@ -72,6 +68,17 @@ def check_same_crs(first: Mapping[str, Any], second: Mapping[str, Any], problem:
         raise ValueError(f"{problem}: their coordinate systems are {ours} and {theirs}")
 
 
+def parsed_crs(text: str) -> Any:
+    """As pyproj has it."""
+    with needs_extra("io"):
+        import pyproj
+
+    try:
+        return pyproj.CRS.from_user_input(text)
+    except pyproj.exceptions.CRSError as error:
+        raise ValueError(f"crs must be WKT or a code such as EPSG:32633; {error}") from error
+
+
 def check_kept(wanted: Mapping[str, Any], found: Mapping[str, Any], format_name: str) -> None:
     """Refuse to write a format from which a scene's place would come back as another."""
     problem, kept = f"{format_name} cannot hold this scene's", {name: x for name, x in found.items() if x is not None}
@@ -86,3 +93,24 @@ def check_kept(wanted: Mapping[str, Any], found: Mapping[str, Any], format_name:
         raise ValueError(f"{problem} control points; write NetCDF")
     if "rpcs" in wanted and "rpcs" not in kept:
         raise ValueError(f"{problem} RPCs, which are incomplete; write NetCDF")
+
+
+def through_centres(x: Array, y: Array, stated: tuple[float, ...] | None) -> tuple[float, ...] | None:
+    """The transform that gives these `(H, W)` pixel centres: the `stated` one if it does, and `None` if none does."""
+    height, width = x.shape
+    if stated is None and min(height, width) == 1:
+        return None
+    steps = np.reshape(stated or [0.0] * 6, (2, 3))[:, :2]
+    top, left = (np.array([x[side], y[side]], float) for side in (np.s_[0, :], np.s_[:, 0]))
+    for axis, edge in enumerate((top, left)):
+        if edge.shape[1] > 1:
+            steps[:, axis] = (edge[:, -1] - edge[:, 0]) / (edge.shape[1] - 1)
+    fitted = np.column_stack([steps, top[:, 0] - steps.sum(1) / 2])
+
+    columns, rows = np.r_[np.arange(width), np.zeros(height)], np.r_[np.zeros(width), np.arange(height)]
+    pixels, centres = np.stack([columns + 0.5, rows + 0.5, np.ones_like(rows)]), np.hstack([top, left])
+    rounding = 4 * np.finfo(np.result_type(x, np.float32)).eps * np.abs(centres).max()
+    if stated is not None and np.abs(np.reshape(stated, (2, 3)) @ pixels - centres).max() <= rounding:
+        return stated
+    is_even = np.abs(fitted @ pixels - centres).max() <= max(rounding, _EVEN * np.abs(steps).max())
+    return tuple(fitted.ravel().tolist()) if is_even else None

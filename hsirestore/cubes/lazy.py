@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate, pairwise, product
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -39,15 +41,15 @@ def stream(data: Any, write: Callable[[tuple[slice, ...], NDArray[Any]], None]) 
 
     from distributed import as_completed
 
-    indices = dask.array.core.slices_from_chunks(data.chunks)
+    indices = product(*([slice(*ends) for ends in pairwise([0, *accumulate(sizes)])] for sizes in data.chunks))
     waiting = dict(zip(client.compute(list(data.to_delayed().flat)), indices, strict=True))
     for future in as_completed(waiting):
         write(waiting.pop(future), future.result())  # and once it is popped, its worker forgets it
 
 
+@dataclass
 class _Target:
-    def __init__(self, write: Callable[[tuple[slice, ...], NDArray[Any]], None]) -> None:
-        self.write = write
+    write: Callable[[tuple[slice, ...], NDArray[Any]], None]
 
     def __setitem__(self, index: tuple[slice, ...], values: NDArray[Any]) -> None:
         self.write(index, values)

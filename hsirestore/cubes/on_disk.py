@@ -1,8 +1,7 @@
 """Stored values that stay in a file until they are sliced."""
 
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from threading import RLock
 from typing import Any, TypeAlias
 
@@ -10,26 +9,34 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hsirestore._core.regions import ALL, shifted
+from hsirestore.cubes.lazy import in_memory
+from hsirestore.cubes.storing import has_mask
 
 Box: TypeAlias = tuple[slice, ...]  # bands, rows and columns, each with a start and a stop and no step
 
 
-class OnDisk(ABC):
+class OnDisk:
     """Sliced as `[bands, rows, columns]`, it gives a NumPy array in native byte order."""
 
     ndim = 3
-    masked = False  # whether that is a masked array
     writeable = False
-    block = (1, 1, 1)  # the least that the file gives at a time
 
-    def __init__(self, shape: Sequence[int], dtype: DTypeLike) -> None:
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        read: Callable[[Box], Any] = lambda _: NotImplemented,
+        masked: bool = False,
+        block: Sequence[int] = (1, 1, 1),
+    ) -> None:
+        """`read` gives a part that is not empty, which may be `masked`. A `block` is the least that the file gives."""
         self.shape, self.dtype = tuple(map(int, shape)), np.dtype(dtype).newbyteorder("=")
+        self._read, self.masked, self.block = read, masked, tuple(block)
         self.scene_nodata: float | None = None  # passed on without its scene, the data still says what is no-data
         self.name, self.closed, self._process, self._lock = "the file", False, os.getpid(), RLock()
 
-    @abstractmethod
     def read(self, box: Box) -> NDArray[Any]:
-        """A part that is not empty."""
+        return np.asanyarray(self._read(box), self.dtype)
 
     def write(self, box: Box, values: NDArray[Any]) -> None:
         raise ValueError(f"{self.name} is open for reading; to write, use io.create")
@@ -77,37 +84,17 @@ class OnDisk(ABC):
             raise ValueError(f"{self.name} was opened by another process; give each worker its path")
 
 
-class Part(OnDisk):
+def part(whole: Any, bands: Sequence[int], rows: slice, columns: slice) -> OnDisk:
     """Some of the bands, in any order, of a rectangle of other data."""
+    masked = has_mask(whole)
 
-    def __init__(self, whole: Any, bands: Sequence[int], rows: slice = ALL, columns: slice = ALL) -> None:
-        self.whole, self.bands = whole, np.asarray(bands)
-        self.rows, self.columns = range(whole.shape[1])[rows], range(whole.shape[2])[columns]
-        self.masked = np.ma.isMaskedArray(whole) or getattr(whole, "masked", False)
-        super().__init__((len(bands), len(self.rows), len(self.columns)), whole.dtype)
-
-    def read(self, box: Box) -> NDArray[Any]:
-        chosen, rows, columns = (
-            self.bands[box[0]],
-            shifted(box[1], self.rows.start),
-            shifted(box[2], self.columns.start),
-        )
+    def read(box: Box) -> Any:
+        chosen, sides = np.array(bands[box[0]]), (shifted(box[1], rows.start), shifted(box[2], columns.start))
         runs = np.split(chosen, np.flatnonzero(np.diff(chosen) != 1) + 1)
-        parts = [self.whole[run[0] : run[-1] + 1, rows, columns] for run in runs]
-        joined: NDArray[Any] = (np.ma.concatenate if self.masked else np.concatenate)(parts)
-        return joined.astype(self.dtype, copy=False)
+        parts = [in_memory(whole[(slice(run[0], run[-1] + 1), *sides)]) for run in runs]
+        return (np.ma.concatenate if masked else np.concatenate)(parts)
 
-
-class Turned(OnDisk):
-    """Anything with three axes that can be sliced, such as an HDF5 dataset, with its `axes` put in our order."""
-
-    def __init__(self, stored: Any, axes: Sequence[int]) -> None:
-        self.stored, self.axes = stored, tuple(axes)
-        super().__init__([stored.shape[axis] for axis in axes], stored.dtype)
-
-    def read(self, box: Box) -> NDArray[Any]:
-        values = self.stored[tuple(box[self.axes.index(axis)] for axis in range(3))]
-        return np.ascontiguousarray(values.transpose(self.axes), self.dtype)
+    return OnDisk((len(bands), *size_of((rows, columns))), whole.dtype, read, masked)
 
 
 def size_of(box: Box) -> tuple[int, ...]:

@@ -12,8 +12,9 @@ from hsirestore._core.layout import Array
 from hsirestore._core.regions import ALL
 from hsirestore.cubes.georeferencing import check_same_grid
 from hsirestore.cubes.kinds import as_source
+from hsirestore.cubes.scene import physical_units
 from hsirestore.cubes.source import CubeLike, Source
-from hsirestore.cubes.units import conversion, is_plainly_needed, physical_units, typical_size
+from hsirestore.cubes.storing import typical_size
 
 
 class Pair(NamedTuple):
@@ -66,9 +67,15 @@ def change_of_units(
 ) -> tuple[Array | None, Array | None]:
     """The gain and shift that bring `source` to the units of `other`, which states `new`; and the units of both."""
     old = physical_units(source.describe())
-    change = conversion(old, new)
-    if change is not None and (old is None or new is None):
-        sizes = (typical_size(each.glimpse()[bands]) for each in (source, other))
-        if not is_plainly_needed(change, *sizes):
-            return None, old if new is None else new  # both hold the stored units that one of them states
-    return change, new
+    (old_gain, old_offset), (new_gain, new_offset) = ((1, 0) if units is None else units for units in (old, new))
+    gain, shift = np.divide(old_gain, new_gain), np.divide(old_offset - new_offset, new_gain)
+    if np.all(gain == 1) and not np.any(shift):
+        return None, new
+    if old is None or new is None:
+        # It holds either the other's stored units or physical ones. Where the two lie decades apart, its size tells.
+        own_size, other_size = (typical_size(each.glimpse()[bands]) for each in (source, other))
+        decades, apart = np.log10(np.abs(gain).mean()), np.log10(other_size / own_size)
+        if not (abs(decades) >= 1 and abs(apart - decades) < abs(apart)):
+            return None, old if new is None else new
+        warnings.warn("only one cube states a scale factor; by its values, the other is physical", stacklevel=1)
+    return np.stack([gain, shift]), new

@@ -12,7 +12,7 @@ from hsirestore._core.regions import ALL
 from hsirestore.cubes import georeferencing
 from hsirestore.cubes import tags as tagging
 from hsirestore.cubes.lazy import in_memory, is_lazy
-from hsirestore.cubes.on_disk import Part
+from hsirestore.cubes.on_disk import part
 from hsirestore.cubes.storing import decode
 
 if TYPE_CHECKING:
@@ -131,8 +131,7 @@ class Scene:
         >>> Scene(np.ones((1, 8, 8)), transform=(30, 0, 600, 0, -30, 900)).crop(slice(2, 6), slice(-4, None)).bounds
         (720.0, 720.0, 840.0, 840.0)
         """
-        rows, columns, changes = self._cropped(rows, columns)
-        return replace(self, data=self.data[:, rows, columns], **changes)
+        return replace(self.view(ALL, rows, columns), data=self.data[:, rows, columns])
 
     def select(self, bands: slice | ArrayLike) -> "Scene":
         """Some of the bands, by indices, a slice or booleans. From an open file, only those are read.
@@ -140,15 +139,19 @@ class Scene:
         >>> Scene(np.ones((3, 8, 8)), wavelengths=[450, 550, 650]).select([2, 0]).wavelengths.tolist()
         [650.0, 450.0]
         """
-        chosen, changes = self._selected(bands)
-        return replace(self, data=self.data[chosen] if is_lazy(self.data) else Part(self.data, chosen)[ALL], **changes)
+        view, chosen = self.view(bands), self._chosen(bands)
+        return replace(view, data=self.data[chosen] if is_lazy(self.data) else view.data[ALL])
 
     def view(self, bands: slice | ArrayLike = ALL, rows: slice = ALL, columns: slice = ALL) -> "Scene":
         """`select` and `crop`, but nothing is read until the result is sliced. So a part of an open file can stream."""
-        chosen, changes = self._selected(bands)
-        scene = replace(self, data=Part(self.data, chosen), **changes)
-        rows, columns, changes = scene._cropped(rows, columns)
-        return replace(scene, data=Part(self.data, chosen, rows, columns), **changes)
+        (count, height, width), chosen = self.data.shape, self._chosen(bands)
+        rows, columns = check_span("rows", rows, height), check_span("columns", columns, width)
+        data = part(self.data, chosen, rows, columns)
+        tags = self.tags if chosen == list(range(count)) else tagging.on_other_bands(self.tags, count, chosen)
+        tags = tags if data.shape[1:] == (height, width) else tagging.on_less_ground(tags)
+        changes = {name: x[chosen] for name, x in self.metadata.items() if name in PER_BAND}
+        changes |= georeferencing.on_new_grid(self.metadata, corner=(rows.start, columns.start))
+        return replace(self, data=data, tags=tags, **changes)
 
     def with_data(self, data: Any, *, zoom: float | tuple[float, float] | None = None) -> "Scene":
         """The same ground in other data. If that was resampled, the georeferencing follows and the bounds stay.
@@ -176,7 +179,7 @@ class Scene:
     def to_xarray(self) -> "DataArray":
         """A `(band, y, x)` array as rioxarray lays one out, with `wavelength`, `fwhm` and `bbl` as coordinates."""
         with needs_extra("xarray"):
-            from hsirestore.cubes.xarray_writing import to_xarray
+            from hsirestore.cubes.xarray_scenes import to_xarray
 
         return to_xarray(self)
 
@@ -184,20 +187,11 @@ class Scene:
     def from_xarray(array: "DataArray", *, band_axis: int | None = None) -> "Scene":
         """The scene in a `DataArray`. `band_axis` is needed only if no dimension is named for the bands."""
         with needs_extra("xarray"):
-            from hsirestore.cubes.xarray_reading import to_scene
+            from hsirestore.cubes.xarray_scenes import to_scene
 
         return to_scene(array, band_axis)
 
-    def _cropped(self, rows: slice, columns: slice) -> tuple[slice, slice, dict[str, Any]]:
-        """The checked slices, and the fields that change."""
-        _, height, width = self.data.shape
-        rows, columns = check_span("rows", rows, height), check_span("columns", columns, width)
-        changes = georeferencing.on_new_grid(self.metadata, corner=(rows.start, columns.start))
-        is_whole = (rows.stop - rows.start, columns.stop - columns.start) == (height, width)
-        return rows, columns, changes | {"tags": self.tags if is_whole else tagging.on_less_ground(self.tags)}
-
-    def _selected(self, bands: slice | ArrayLike) -> tuple[list[int], dict[str, Any]]:
-        """The checked indices, and the fields that change."""
+    def _chosen(self, bands: slice | ArrayLike) -> list[int]:
         count = self.data.shape[0]
         try:
             found = np.arange(count)[bands if isinstance(bands, slice) else np.atleast_1d(bands)]
@@ -205,9 +199,7 @@ class Scene:
             raise ValueError(f"bands must be indices, a slice or booleans for {count} bands: {error}") from error
         if found.ndim != 1 or not len(found):
             raise ValueError(f"bands must choose at least one of {count} bands, in a flat list; got {bands!r}")
-        chosen, changes = found.tolist(), {name: x[found] for name, x in self.metadata.items() if name in PER_BAND}
-        kept = self.tags if chosen == list(range(count)) else tagging.on_other_bands(self.tags, count, chosen)
-        return chosen, changes | {"tags": kept}
+        return list(found.tolist())
 
     def __repr__(self) -> str:
         return f"Scene({self.data.dtype} {tuple(self.data.shape)}{''.join(f', {name}' for name in self.metadata)})"
@@ -233,3 +225,30 @@ def check_span(name: str, span: slice, size: int) -> slice:
     if start >= stop:
         raise ValueError(f"{name} must take at least one of the scene's {size}, got {span}")
     return slice(start, stop)
+
+
+def physical_units(scene: Scene) -> NDArray[Any] | None:
+    """Each band's gain and offset as a `(2, bands)` array, or `None` if the scene states neither."""
+    if not scene.metadata.keys() & {"scale_factor", "offset", "reflectance_scale"}:
+        return None
+    ones = np.ones(scene.data.shape[0])
+    gain = ones / (scene.reflectance_scale or 1) if scene.scale_factor is None else scene.scale_factor
+    return np.stack([gain, 0 * ones if scene.offset is None else scene.offset])
+
+
+def unit_fields(gain: Any, offset: Any) -> dict[str, Any]:
+    """The fields of a `Scene`. A gain of 1 or an offset of 0, which GDAL and rioxarray state by default, is none."""
+    return {
+        "scale_factor": None if gain is None or np.all(np.equal(gain, 1)) else np.squeeze(gain),
+        "offset": None if offset is None or not np.any(offset) else np.squeeze(offset),
+    }
+
+
+def completed(scene: Scene, fields: dict[str, Any]) -> Scene:
+    """With those of `fields` that it lacks. Its own wavelengths and widths give way if they are these, rounded."""
+    own = scene.metadata | {"tags": fields["tags"] | (scene.tags or {})}
+    for name in ("wavelengths", "fwhm"):
+        is_whole = name in own and not (own[name] % 1).any()
+        if is_whole and fields.get(name) is not None and np.allclose(own[name], fields[name], rtol=0, atol=0.501):
+            del own[name]
+    return Scene(scene.data, **fields | own)

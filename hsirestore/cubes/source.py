@@ -1,6 +1,7 @@
 """The one way in which the library reads a caller's cube, and gives a result back."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -12,13 +13,16 @@ from hsirestore._core.devices import CPU, moved, usable_device
 from hsirestore._core.layout import Array, Shape, Sliceable, Zoom
 from hsirestore._core.regions import ALL, Region, few_rows
 from hsirestore._core.tracing import is_traced
+from hsirestore._core.values import check_scale, white_for
+from hsirestore.cubes.georeferencing import on_new_grid
 from hsirestore.cubes.lazy import in_memory, is_lazy
-from hsirestore.cubes.scene import Scene, blank
-from hsirestore.cubes.storing import can_hold, decode, has_mask, step_aside
+from hsirestore.cubes.on_disk import OnDisk
+from hsirestore.cubes.scene import OF_THE_BANDS, Scene, around_result, blank
+from hsirestore.cubes.storing import can_hold, decode, float_dtype, has_mask, step_aside
+from hsirestore.cubes.tags import after_work
 
 WHOLE = Region(ALL, ALL)
-
-
+_LARGE_FILE = 10 * 2**20  # values
 CubeLike: TypeAlias = Tensor | Array | Scene | Sliceable
 Cube = TypeVar("Cube", bound=CubeLike)  # a cube that comes back as the same kind
 Result = TypeVar("Result")
@@ -35,10 +39,10 @@ class Source:
     data: Any  # the stored values, in the caller's layout
     axes: tuple[int, ...]  # the axes of `data` that hold (N,) bands, H and W
     nodata: float | None = None
-    bad_bands: Any = None  # (bands,) booleans, which may be lazy if the data is
+    bad_bands: Any = None  # (bands,) booleans
     mask: Tensor | None = None  # (N, bands, H, W), true where valid
     rescale: Array | None = None  # (2, bands): a gain and a shift into other units
-    work: str | None = None  # what is being done to it, for the history of a file
+    work: str | None = None  # what is being done to it, for the history of the result
 
     @property
     def batched(self) -> bool:
@@ -122,6 +126,14 @@ class Source:
             x = torch.addcmul(shift, x, gain)
         return x if self.mask is None else x.where(region.of(self.mask[images, bands]), torch.nan)
 
+    def white(self, data_range: float | None) -> float:
+        return white_for(self.data.dtype, self.is_float, data_range)
+
+    def check_unit_scale(self) -> None:
+        """Refuse a cube that, at a glimpse of its good bands, does not run from about 0 to 1."""
+        good = ALL if self.bad_bands is None else ~self.bad_bands
+        check_scale(torch.from_numpy(self.glimpse()[good]), self.white(None))
+
     def glimpse(self) -> Array:
         """A few rows of the first image, as `(bands, rows, W)`."""
         return self.read(slice(0, 1), Region(few_rows(self.shape[2]), ALL))[0].numpy(force=True)
@@ -170,6 +182,36 @@ class Source:
         if isinstance(self.data, Tensor):
             return moved(result, self.device, self.result_dtype)
         return as_result(result, self.result_dtype, self.kept_nodata)
+
+
+@dataclass(frozen=True)
+class SceneSource(Source):
+    scene: Scene = field(kw_only=True)
+
+    @property
+    def is_large_file(self) -> bool:
+        return isinstance(self.data, OnDisk) and math.prod(self.shape) > _LARGE_FILE
+
+    @property
+    def result_dtype(self) -> Any:
+        return float_dtype(self.data.dtype)  # that of `Scene.values`
+
+    def describe(self) -> Scene:
+        return replace(self.scene, data=self.blank_image())
+
+    def align(self, mask: Any) -> Any:
+        from hsirestore.cubes.xarray_source import mask_for_scene
+
+        return mask_for_scene(mask, self.scene)
+
+    def wrap(self, values: Any, zoom: Zoom = (1, 1)) -> Scene:
+        return around_result(replace(self.scene, tags=after_work(self.scene.tags, self.work)), values, zoom)
+
+    def nudged(self, result: Any, pixels: float) -> Any:
+        return replace(result, **on_new_grid(result.metadata, corner=(pixels, pixels)))
+
+    def with_bands(self, result: Any, bands: Scene) -> Any:
+        return replace(result, **dict.fromkeys(OF_THE_BANDS) | bands.metadata)
 
 
 def as_result(result: Tensor, dtype: np.dtype[Any], nodata: float | None) -> Array:

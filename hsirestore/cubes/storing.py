@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hsirestore.cubes.lazy import is_lazy
+
 _ROUNDED = 1e-5  # how far a number may move when it is printed with six digits
 
 
@@ -102,7 +104,11 @@ def step_aside(stored: NDArray[Any], nodata: float, exact: NDArray[Any]) -> None
 
 def has_mask(data: Any) -> bool:
     """Whether slices of `data`, which may be an open file or a Dask array, are masked arrays."""
-    return np.ma.isMaskedArray(getattr(data, "_meta", data)) or getattr(data, "masked", False)
+    if is_lazy(data):
+        from dask.array.utils import meta_from_array
+
+        data = meta_from_array(data)
+    return np.ma.isMaskedArray(data) or getattr(data, "masked", False)
 
 
 def nodata_for(data: Any, nodata: float | None, dtype: np.dtype[Any]) -> float | None:
@@ -115,3 +121,9 @@ def nodata_for(data: Any, nodata: float | None, dtype: np.dtype[Any]) -> float |
     if dtype.kind == "f":
         return np.nan
     return float(max(np.iinfo(dtype).min, -(2**53)) if dtype.kind == "i" else min(np.iinfo(dtype).max, 2**53))
+
+
+def typical_size(values: NDArray[Any]) -> float:
+    """The mean size of the values that are neither no-data nor zero, or NaN if there are none."""
+    sizes = np.abs(values)
+    return float(sizes[sizes > 0].mean(dtype=float)) if (sizes > 0).any() else np.nan

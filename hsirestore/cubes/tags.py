@@ -8,7 +8,7 @@ import numpy as np
 
 from hsirestore import __version__
 
-HISTORY = "hsirestore history"
+HISTORY, FOUND = "hsirestore history", " found "
 _LONGEST_LIST = 4096  # items, which is one for each of the most bands that we take
 
 # By their `canonical` names. These are fields of a `Scene`, or describe the file and not the scene.
@@ -66,7 +66,15 @@ def under_free_names(tags: Mapping[str, str] | None) -> dict[str, str]:
 
 
 def history_entry(operation: str, settings: Mapping[str, object]) -> str:
-    return f"hsirestore {__version__} {operation}({', '.join(f'{name}: {value}' for name, value in settings.items())})"
+    return f"hsirestore {__version__} {operation}({_listed(settings)})"
+
+
+def with_findings(entry: str, findings: Mapping[str, object]) -> str:
+    return entry + FOUND + _listed(findings)
+
+
+def _listed(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}: {value}" for name, value in values.items())
 
 
 def after_work(tags: Mapping[str, Any] | None, entry: str | None = None) -> dict[str, Any]:

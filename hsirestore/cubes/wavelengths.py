@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-WAVELENGTH_NAMES = ("wavelengths", "wavelength", "wl", "wav", "wvl", "lambda")
+WAVELENGTH_NAMES = ("wavelength", "wavelengths", "wl", "wav", "wvl", "lambda")
 _LIGHT = 299_792_458e9  # nanometres a second
 _UNITS = {  # each spelling: a length in nanometres, or what is to be divided by the value
     r"wave ?numbers?.*|1 ?/ ?cm|cm ?\^?[-−]1": (1e7, True),

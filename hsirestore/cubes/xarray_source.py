@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,18 @@ from xarray import DataArray, Variable
 
 from hsirestore._core.layout import Array, Zoom
 from hsirestore.cubes import cf
-from hsirestore.cubes import xarray_reading as reading
-from hsirestore.cubes.cf import band_coordinates, grid_mapping_attributes, unit_attributes
+from hsirestore.cubes.cf_gaps import MARKS
+from hsirestore.cubes.cf_writing import band_coordinates, grid_mapping_attributes, unit_attributes
 from hsirestore.cubes.georeferencing import SAME_PLACE, check_same_grid, on_new_grid
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.source import Source
-from hsirestore.cubes.tags import after_work, on_other_pixels
+from hsirestore.cubes.tags import after_work, canonical, on_other_pixels
+from hsirestore.cubes.xarray_scenes import LISTS, described, find_dims, kept_nodata, marked
 
 # Attributes that a new grid, or a new set of bands, would make false.
 _OF_THE_GRID = {"transform", "res", "map_info", "lines", "samples"}
-_OF_THE_BANDS = {"wavelength", "fwhm", "bbl", "bands", "band_names", "long_name", "reflectance_scale_factor"}
-_OF_THE_BANDS |= {"scale_factor", "add_offset", "scales", "offsets", "data_gain_values", "data_offset_values"}
+_OF_THE_BANDS = {*LISTS, "bands", "reflectance_scale_factor", "scale_factor", "add_offset"}
+_OF_THE_BANDS |= {"data_gain_values", "data_offset_values"}
 
 
 @dataclass(frozen=True)
@@ -28,23 +30,27 @@ class DataArraySource(Source):
 
     @staticmethod
     def of(array: DataArray, name: str, band_axis: int | None) -> Source:
-        dims = reading.find_dims(array, name, band_axis)
-        nodata, bad_bands = reading.stored_nodata(array), reading.bad_bands(array, dims[-3])
-        if bad_bands is not None and array.chunks is None:
-            bad_bands = np.asarray(bad_bands)
-        return DataArraySource(array.data, array.get_axis_num(dims), nodata, bad_bands, array=array)
+        dims, (data, nodata) = find_dims(array, name, band_axis), marked(array)
+        bad_bands = described(array, dims[-3]).bad_bands(array.sizes[dims[-3]], dims[-3])
+        return DataArraySource(data, array.get_axis_num(dims), nodata, bad_bands, array=array)
 
     @property
-    def dims(self) -> list[Hashable]:
+    def dims(self) -> list[Any]:
         """Those of (N,) bands, H and W."""
         return [self.array.dims[axis] for axis in self.axes]
 
+    @cached_property
+    def cube(self) -> cf.Described:
+        return described(self.array, self.dims[-3])
+
     @property
     def kept_nodata(self) -> float | None:
-        return reading.kept_nodata(self.array)
+        return kept_nodata(self.array, self.nodata)
 
     def describe(self) -> Scene:
-        return Scene(self.blank_image(), **reading.scene_fields(self.array, self.dims))
+        place, _ = self.cube.place(self.dims[-2:], self.shape[2:])
+        fields = self.cube.band_fields(self.shape[1], self.dims[-3])
+        return Scene(self.blank_image(), nodata=self.kept_nodata, **fields, **place)
 
     def align(self, mask: DataArray) -> Any:
         if not set(self.dims[-2:]) <= set(mask.dims) <= set(self.dims):
@@ -73,7 +79,8 @@ class DataArraySource(Source):
         old, band = self.array, self.dims[-3]
         sizes = dict(zip(old.dims, values.shape, strict=True))
         coords = {name: coordinate.variable for name, coordinate in old.coords.items()}
-        stale = set(cf.NODATA)
+        stale = {name for name in old.attrs if canonical(str(name)) in (*MARKS, "unsigned")}
+        stale |= {name for name, value in self.cube.attrs.items() if value is None}  # lists of other bands
         if sizes[band] != old.sizes[band]:
             coords = {name: variable for name, variable in coords.items() if band not in variable.dims}
             stale |= _OF_THE_BANDS
@@ -81,7 +88,7 @@ class DataArraySource(Source):
             coords = self._on_new_grid(coords, sizes, zoom, 0)
             stale |= _OF_THE_GRID
 
-        true = after_work(old.attrs if zoom == (1, 1) else on_other_pixels(old.attrs))
+        true = after_work(old.attrs if zoom == (1, 1) else on_other_pixels(old.attrs), self.work)
         attrs = {name: value for name, value in true.items() if name not in stale}
         result = DataArray(values, coords, old.dims, old.name, attrs)
         result.name = old.name  # or it takes a Dask array's own
@@ -109,7 +116,7 @@ class DataArraySource(Source):
         for dim, factor in zip(self.dims[-2:], zoom, strict=True):
             place = (np.arange(sizes[dim]) + 0.5) / factor - 0.5 + corner
             coords = {name: self._resampled(name, variable, dim, place) for name, variable in coords.items()}
-        if (mapping := reading.grid_mapping(self.array)) is not None:
+        if (mapping := self.cube.mapping) is not None:
             coords[mapping] = self._new_mapping(coords[mapping], zoom, corner)
         return coords
 
@@ -127,27 +134,28 @@ class DataArraySource(Source):
         if str(name).lower() in ("lon", "longitude"):
             step = step - 360 * (step / 360).round()  # the short way round
         if old == 1 and name == dim and coordinate.dtype.kind in "fiu":
-            transform = reading.axes_transform(self.array, self.dims) or cf.NOWHERE
+            transform = self._transform() or cf.NOWHERE
             step = step + transform[0 if dim == self.dims[-1] else 4]
         centres = (start + step * Variable([dim], place - before)).transpose(*coordinate.dims)
         return Variable(coordinate.dims, centres.data, coordinate.attrs)
 
     def _new_mapping(self, mapping: Variable, zoom: Zoom, corner: float) -> Variable:
-        fields = cf.control(mapping.attrs)
-        stated, has_axes = cf.stated_transform(mapping.attrs), self.dims[-1] in self.array.coords
-        if stated and has_axes:
-            fields["transform"] = reading.axes_transform(self.array, self.dims) or stated
-        elif stated and stated != cf.NOWHERE:
-            fields["transform"] = stated
-        attrs = mapping.attrs | grid_mapping_attributes(on_new_grid(fields, (corner, corner), zoom))
+        fields, attrs = self.cube.control, {key: x for key, x in mapping.attrs.items() if key != "GeoTransform"}
+        if (stated := self.cube.stated_transform) not in (None, cf.NOWHERE):
+            fields["transform"] = self._transform() or stated
+        attrs |= grid_mapping_attributes(on_new_grid(fields, (corner, corner), zoom))
         return Variable(mapping.dims, mapping.data, attrs)
+
+    def _transform(self) -> tuple[float, ...] | None:
+        return self.cube.transform(self.dims[-2:], [self.array.sizes[dim] for dim in self.dims[-2:]])
 
 
 def mask_for_scene(mask: DataArray, scene: Scene) -> Any:
     """The mask's values as `(bands or 1, H, W)`, once it is seen to lie on the scene's grid."""
     mask = mask.expand_dims("band") if mask.ndim == 2 else mask
-    dims = reading.find_dims(mask.astype("u1"), "mask", 0)
-    stated = {name: value for name, value in reading.place(mask, dims).items() if value is not None}
+    dims = find_dims(mask.astype("u1"), "mask", 0)
+    place, _ = described(mask, dims[0]).place(dims[1:], [mask.sizes[dim] for dim in dims[1:]])
+    stated = {name: value for name, value in place.items() if value is not None}
     check_same_grid(stated, scene.metadata, scene.data.shape[1], scene.data.shape[2], names=("mask", "cube"))
     return mask.transpose(*dims).data
 

@@ -18,9 +18,8 @@ from hsirestore._core.method import square_windows
 from hsirestore._core.regions import ALL, Region
 from hsirestore.cubes import lazy
 from hsirestore.cubes.on_disk import OnDisk
+from hsirestore.cubes.scene import physical_units
 from hsirestore.cubes.source import WHOLE, Source
-from hsirestore.cubes.units import physical_units
-from hsirestore.cubes.white import check_unit_scale
 from hsirestore.datasets.scenes import Entry
 from hsirestore.io.stacks import StackImage
 
@@ -43,7 +42,7 @@ class Image:
         self._extremes: tuple[Tensor | None, Tensor | float] | None = None
         if scaling is None:
             with prefixing_errors(f"{entry.label}: "):
-                check_unit_scale(source)
+                source.check_unit_scale()
 
     def keep_only(self, is_good: Array) -> None:
         if not is_good.any():

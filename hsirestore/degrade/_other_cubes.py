@@ -17,10 +17,8 @@ from hsirestore._core.regions import Region, regions, spans
 from hsirestore._core.seeding import next_seed, seed_from
 from hsirestore._core.values import check_scale
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.scene import Scene, blank
+from hsirestore.cubes.scene import Scene, blank, physical_units
 from hsirestore.cubes.source import Source
-from hsirestore.cubes.units import physical_units
-from hsirestore.cubes.white import white_of
 from hsirestore.degrade._random import Drawn, RandomSource
 from hsirestore.degrade._response import Response, mixed
 from hsirestore.degrade._tensors import Cube, DataRange, Noise
@@ -39,7 +37,7 @@ def noisy(
     scale: DataRange | None,
 ) -> Cube:
     source = _source(cube, band_axis)
-    white = None if scale is None else white_of(source, scale.stated)
+    white = None if scale is None else source.white(scale.stated)
     result: Cube
     if _is_streamed(source):
         method = _Noise(noise, next_seed(generator), source.shape, white)

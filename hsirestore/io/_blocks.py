@@ -1,13 +1,15 @@
 """Reading windows from a file that only gives large blocks, such as compressed tiles, strips or whole pages."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from hsirestore.cubes.on_disk import Box, OnDisk, Turned, size_of
+from hsirestore.cubes.on_disk import Box, OnDisk, size_of
 from hsirestore.io.raw import Raw, scratch
 
 # Times a window's size, beyond which the blocks that it touches are kept. Plain ones cost little to read again.
@@ -25,11 +27,36 @@ def check_plausible(shape: Sequence[int], itemsize: int, file_bytes: int) -> Non
         raise ValueError(f"it declares {size} values, an absurd {declared} bytes for a file of {file_bytes}")
 
 
-def as_cube(stored: Any, axes: Sequence[int], file_bytes: int) -> OnDisk:
-    """Something with three axes that is read when sliced, and that may have compressed `chunks`."""
+@dataclass
+class Stored:
+    """An array of any shape that is read when it is sliced."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[Any], Any]
+    chunks: tuple[int, ...] | None = None  # if they are compressed
+    unwritten: Any = None  # what the file gives for a value that was never written
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.read(index)
+
+
+def as_cube(stored: Any, axes: Sequence[int], file_bytes: int, number: int = 0) -> Any:
+    """That image of a stack, a cube, or one band, with its `axes` in our order. An array in memory stays one."""
     check_plausible(stored.shape, stored.dtype.itemsize, file_bytes)
-    cube, chunks = Turned(stored, axes), getattr(stored, "chunks", None)
-    return cube if chunks is None else Unpacking(cube, [chunks[axis] for axis in axes])
+    image, count = (number,) * (len(stored.shape) == 4), min(len(stored.shape), 3)
+    if isinstance(stored, np.ndarray):
+        return stored[image].transpose(axes)
+
+    def in_order(sizes: Sequence[int]) -> list[int]:
+        return [(1, *sizes)[axis - 3] for axis in axes]
+
+    def read(box: Box) -> NDArray[Any]:
+        values = stored[image + tuple(box[axes.index(axis)] for axis in range(3 - count, 3))]
+        return np.ascontiguousarray((values if count == 3 else values[None]).transpose(axes))
+
+    cube, chunks = OnDisk(in_order(stored.shape), stored.dtype, read), getattr(stored, "chunks", None)
+    return cube if chunks is None else Unpacking(cube, in_order(chunks))
 
 
 class Unpacking(OnDisk):
@@ -39,10 +66,9 @@ class Unpacking(OnDisk):
     """
 
     def __init__(self, packed: OnDisk, block: Sequence[int], is_compressed: bool = True) -> None:
-        super().__init__(packed.shape, packed.dtype)
-        self.waste = _WASTE if is_compressed else _PLAIN_WASTE
-        bands, rows, columns = unit = [min(side, size) for side, size in zip(block, self.shape, strict=True)]
-        self.packed, self.block = packed, (bands, rows, columns)
+        unit = list(map(min, block, packed.shape))
+        super().__init__(packed.shape, packed.dtype, block=unit)
+        self.packed, self.waste = packed, _WASTE if is_compressed else _PLAIN_WASTE
         for axis in (0, 2, 1):
             unit[axis] = min(unit[axis] * max(1, _LEAST_UNIT // math.prod(unit)), self.shape[axis])
         self.unit, self.kept = unit, set[tuple[int, ...]]()

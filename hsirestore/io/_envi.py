@@ -16,13 +16,12 @@ import numpy as np
 
 from hsirestore._core.atomic import resolved
 from hsirestore.cubes.georeferencing import check_kept
-from hsirestore.cubes.scene import Scene
+from hsirestore.cubes.scene import Scene, unit_fields
 from hsirestore.cubes.storing import parsed_nodata
 from hsirestore.cubes.tags import is_interpreted
-from hsirestore.cubes.units import unit_fields
 from hsirestore.cubes.wavelengths import is_known_unit, to_nanometres
+from hsirestore.io._envi_place import place_fields, read_place
 from hsirestore.io._header import Header, as_item, as_value, mistaken_for, read_text
-from hsirestore.io._map_info import place_fields, read_place
 from hsirestore.io.formats import RAW, check_no_choice
 from hsirestore.io.raw import INTERLEAVES, Raw, packed_strides
 from hsirestore.io.siblings import described_by, header_and_data, header_of, named, sidecars_by_name
@@ -119,14 +118,9 @@ def places(path: Path) -> list[Path]:
     header = header_of(data) or (path if path.suffix.lower() == ".hdr" else data.with_suffix(".hdr"))
     if data.suffix.lower() == ".gz":
         raise FileExistsError(f"cannot write {path}: it describes the compressed {data.name}; choose another name")
-    if others := [file for file in data_files(header) if not (data.exists() and file.samefile(data))]:
-        raise FileExistsError(
-            f"cannot write {path}: {others[0].name} uses the header {header.name}; choose another name"
-        )
-    if header.exists() and not data.exists() and named(header.with_suffix(".tif")):
-        raise FileExistsError(
-            f"cannot write {path}: {header.stem}.tif uses the header {header.name}; choose another name"
-        )
+    others = [file for file in data_files(header) if not (data.exists() and file.samefile(data))]
+    if others := others or (named(header.with_suffix(".tif")) if header.exists() and not data.exists() else []):
+        raise FileExistsError(f"cannot write {path}: {others[0].name} uses the header {header.name}")
     if data.is_symlink() and (own := header_of(resolved(data))) and resolved(own) != resolved(header):
         raise FileExistsError(f"cannot write {path}: it links to a file with its own header, {own}; write that file")
     return [data, header]
@@ -152,9 +146,7 @@ def _layout(header: Header) -> Layout:
     if not header.fields:
         raise ValueError("its header holds none of ENVI's keys, such as `samples = 640`")
     if re.search("tiff|jpeg|png|hdf|netcdf|nitf|meta|virtual", header.word("file type"), re.IGNORECASE):
-        raise ValueError(
-            f"its header's file type is {header.word('file type')!r}, not raw values; open the image itself"
-        )
+        raise ValueError(f"its header's file type is {header.word('file type')!r}, so open the image itself")
     if header.word("read procedures"):
         raise ValueError("its header has read procedures, which only ENVI itself can run")
     bands, height, width = shape = header.whole("bands"), header.whole("lines"), header.whole("samples")

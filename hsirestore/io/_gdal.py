@@ -15,9 +15,7 @@ from hsirestore._core.regions import regions
 from hsirestore.cubes.on_disk import Box, OnDisk, size_of
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.storing import parsed_nodata
-from hsirestore.cubes.tags import as_text, is_interpreted, tags_among
-from hsirestore.cubes.units import unit_fields
-from hsirestore.cubes.wavelengths import to_nanometres
+from hsirestore.io._band_tags import band_fields
 from hsirestore.io._blocks import Unpacking, check_plausible
 from hsirestore.io.siblings import named
 
@@ -49,23 +47,18 @@ class Bands(OnDisk):
         return values
 
 
-class _Masked(OnDisk):
-    """No-data where the alpha band is 0, or without one where GDAL's masks are."""
+def _masked(data: OnDisk, dataset: Any, has_alpha: bool) -> OnDisk:
+    """No-data where the last band, the alpha, is 0; or without one, where GDAL's masks are."""
+    count, is_shared = len(data) - has_alpha, has_alpha or MaskFlags.per_dataset in dataset.mask_flag_enums[0]
 
-    masked = True
-
-    def __init__(self, data: OnDisk, dataset: Any, alpha: int | None) -> None:
-        super().__init__((data.shape[0] - (alpha is not None), *data.shape[1:]), data.dtype)
-        self.data, self.dataset, self.alpha, self.block = data, dataset, alpha, data.block
-
-    def read(self, box: Box) -> NDArray[Any]:
-        if self.alpha is None:
-            window = Window.from_slices(*box[1:])
-            is_shared = MaskFlags.per_dataset in self.dataset.mask_flag_enums[0]
-            valid = self.dataset.read_masks(1 if is_shared else self.dataset.indexes[box[0]], window=window)
+    def read(box: Box) -> Any:
+        if has_alpha:
+            valid = data.read((slice(count, count + 1), *box[1:]))
         else:
-            valid = self.data.read((slice(self.shape[0], self.shape[0] + 1), *box[1:]))
-        return np.ma.masked_array(self.data.read(box), np.broadcast_to(valid == 0, size_of(box)).copy())
+            valid = dataset.read_masks(1 if is_shared else dataset.indexes[box[0]], window=Window.from_slices(*box[1:]))
+        return np.ma.masked_array(data.read(box), np.broadcast_to(valid == 0, size_of(box)).copy())
+
+    return OnDisk((count, *data.shape[1:]), data.dtype, read, masked=True, block=data.block)
 
 
 @contextmanager
@@ -104,8 +97,8 @@ def scene_of(dataset: Any, path: Path) -> Scene:
     is_long = data.dtype.name.endswith("int64")
     is_inexact = is_long and MaskFlags.nodata in flags and (nodata is None or abs(nodata) >= 2**53)
     if hides_any or is_inexact or flags == [MaskFlags.per_dataset]:
-        data, nodata = _Masked(data, dataset, alpha if hides_any else None), None if is_inexact else nodata
-    return Scene(data, nodata=nodata, **_band_fields(dataset, numbers), **read_place(dataset))
+        data, nodata = _masked(data, dataset, hides_any), None if is_inexact else nodata
+    return Scene(data, nodata=nodata, **band_fields(dataset, numbers, path), **read_place(dataset))
 
 
 def read_place(dataset: Any) -> dict[str, Any]:
@@ -141,32 +134,3 @@ def _levels(name: str, driver: str, number: int, *_: int) -> set[float]:
             if len(levels) > 2:
                 break
     return levels
-
-
-def _band_fields(dataset: Any, numbers: list[int]) -> dict[str, Any]:
-    """From the tags on each band, named as GDAL and the EnMAP-Box name them."""
-    bands = [dataset.tags(number) | dataset.tags(number, ns="IMAGERY") for number in numbers]
-    bands = [{key.lower(): value for key, value in tags.items()} for tags in bands]
-    shared = {key.lower(): value for key, value in dataset.tags().items()}
-
-    def column(key: str) -> Any:
-        return np.array([band[key] for band in bands], np.float64) if all(key in band for band in bands) else None
-
-    found: dict[str, Any] = {"reflectance_scale": shared.get("reflectance_scale_factor")}
-    unit = (shared | bands[0]).get("wavelength_units")
-    # GDAL's own tags are rounded to a nanometre, so the others take precedence.
-    for centre, width, units in (("central_wavelength_um", "fwhm_um", "um"), ("wavelength", "fwhm", unit)):
-        for name, values in (("wavelengths", column(centre)), ("fwhm", column(width))):
-            if values is not None:
-                found[name] = to_nanometres(values, units, column(centre))
-    if (good := column("bbl")) is not None:
-        found["bad_bands"] = good == 0
-    names, gains, offsets = (
-        [each[n - 1] for n in numbers] for each in (dataset.descriptions, dataset.scales, dataset.offsets)
-    )
-    found["band_names"] = [name or "" for name in names] if any(names) else None
-    found |= unit_fields(gains, offsets)
-    common = [key for key in bands[0] if all(key in band for band in bands) and not key.endswith("_um")]
-    listed = {key: [band[key] for band in bands] for key in common if not key.startswith("statistics_")}
-    per_band = {key: as_text(x[:1] if len({*x}) == 1 else x) for key, x in listed.items() if not is_interpreted(key)}
-    return found | {"tags": tags_among(per_band | dataset.tags(ns="IMAGERY") | dataset.tags())}

@@ -7,33 +7,30 @@ from posixpath import basename
 from typing import Any
 
 from hsirestore._core.checks import needs_extra
-from hsirestore.cubes.scene import Scene
+from hsirestore.cubes.cf import Variable
 from hsirestore.cubes.tags import as_text
-from hsirestore.io._cf import Contents, Variable
-from hsirestore.io.formats import check_no_choice, product_in
-from hsirestore.io.stacks import Chooser
+from hsirestore.io import _neon, _prisma, _tanager, emit
+from hsirestore.io._blocks import Stored
+from hsirestore.io._contents import Contents
+from hsirestore.io.formats import check_no_choice
+from hsirestore.io.stacks import Chooser, Stack
 
 with needs_extra("io"):
     import h5py
 
-
-@contextmanager
-def open(path: Path, variable: str | None, band_axis: int | None) -> Iterator[Scene]:
-    with chooser(path) as choose:
-        yield choose(variable, band_axis)
+_PRODUCTS = (emit, _neon, _prisma, _tanager)  # the `scene_in` of each gives None for a file that is not its own
 
 
 @contextmanager
 def chooser(path: Path) -> Iterator[Chooser]:
-    def choose(variable: str | None, band_axis: int | None) -> Scene:
-        if product is None:
-            return contents.chosen(variable, band_axis)
+    def choose(variable: str | None, band_axis: int | None) -> Stack:
+        scene = next(filter(None, (product.scene_in(contents, variable) for product in _PRODUCTS)), None)
+        if scene is None:
+            return contents.stack(variable, band_axis)
         check_no_choice(None, band_axis)
-        scene: Scene = product.scene_in(contents, variable)
-        return scene
+        return Stack("its cube", scene.data.shape, lambda _: scene)
 
     with contents_of(path) as contents:
-        product = product_in(contents)
         yield choose
 
 
@@ -51,36 +48,29 @@ def contents_of(path: Path) -> Iterator[Contents]:
             attrs = _attributes(file)
         except (KeyError, OSError, RuntimeError) as error:
             raise ValueError(f"it is damaged ({error})") from error
-        yield Contents(variables, attrs, path.stat().st_size)
-
-
-class _Dataset:
-    def __init__(self, name: str, dataset: Any) -> None:
-        self.name, self.dataset, self.shape, self.dtype = name, dataset, dataset.shape or (), dataset.dtype
-        self.chunks = dataset.chunks if dataset.id.get_create_plist().get_nfilters() else None  # or parts can be read
-
-    def __getitem__(self, index: Any) -> Any:
-        try:
-            return self.dataset[index]
-        except OSError as error:
-            raise ValueError(f"the data in {self.name} is damaged: {error}") from error
-
-
-class _Group:
-    shape, dtype = (0,), h5py.string_dtype()
+        is_netcdf = "_NCProperties" in attrs or path.suffix.lower() in (".nc", ".nc4")
+        yield Contents(variables, attrs, path.stat().st_size, is_netcdf)
 
 
 def _described(name: str, item: Any) -> dict[str, Variable]:
+    def read(index: Any) -> Any:
+        try:
+            return item[index]
+        except OSError as error:
+            raise ValueError(f"the data in {name} is damaged: {error}") from error
+
     attrs = _attributes(item)
     if not isinstance(item, h5py.Dataset):
-        return {name: Variable(_Group(), (), attrs)}
+        return {name: Variable(Stored((0,), h5py.string_dtype(), read), (), attrs)}
     if item.external or item.is_virtual:
         raise ValueError(f"{name} keeps its data in another file")
     if (as_text(attrs.get("NAME")) or "").startswith("This is a netCDF dimension but not"):
         return {}
     dims = [dim.label or (basename(dim[0].name) if len(dim) else "") for dim in item.dims] if item.shape else []
     dims = [basename(name)] if item.is_scale and len(dims) == 1 else dims
-    return {name: Variable(_Dataset(name, item), tuple(dims), attrs)}
+    chunks = item.chunks if item.id.get_create_plist().get_nfilters() else None  # or parts of them can be read
+    unwritten = item.fillvalue if item.dtype.kind in "iu" else None
+    return {name: Variable(Stored(item.shape or (), item.dtype, read, chunks, unwritten), tuple(dims), attrs)}
 
 
 def _attributes(item: Any) -> dict[str, Any]:

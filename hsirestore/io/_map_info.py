@@ -1,112 +1,158 @@
-"""ENVI's ways to put a scene on the map. GDAL only translates the coordinate system, from a header made for that."""
+"""ENVI's `map info`. GDAL only translates its coordinate system, from a header made for that."""
 
 import math
+import re
 import uuid
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from hsirestore.cubes.scene import Scene
+from hsirestore.cubes.georeferencing import parsed_crs
+from hsirestore.cubes.tags import canonical
 from hsirestore.io._gdal import quietly, rasterio
 from hsirestore.io._header import Header
 
-_SYSTEM = ("map info", "projection info", "coordinate system string")
-_RPC_NUMBERS = [f"{axis}_{kind}" for kind in ("OFF", "SCALE") for axis in ("LINE", "SAMP", "LAT", "LONG", "HEIGHT")]
-_RPC_LISTS = [f"{axis}_{part}_COEFF" for axis in ("LINE", "SAMP") for part in ("NUM", "DEN")]  # of 20 each
+SYSTEM = ("map info", "projection info", "coordinate system string")
+ARBITRARY = "Arbitrary, 1, 1, 0, 0, 1, 1"
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_UNITS = {"Meters": "m|met(er|re)s?", "Km": "km|kilomet(er|re)s?", "Feet": "ft|feet|foot", "Yards": "yards?"}
+_UNITS |= {"Miles": "miles?", "Nautical Miles": "nauticalmiles?"}
+_ANGLES = {"degrees": 1, "degree": 1, "minutes": 60, "seconds": 3600, "radians": math.pi / 180}  # in a degree
+_DATUMS = {  # EPSG's code for each, and its `canonical` spellings
+    4326: "wgs(19)?84",
+    4322: "wgs(19)?72",
+    4269: "nad(19)?83|northamerican?1983",
+    4267: "nad(19)?27|northamerican?1927.*",
+    4258: "etrs(19)?89",
+    4230: "ed(19)?50|european1950.*",
+    4277: "osgb(19)?36|ordnancesurveyofgreatbritain36",
+    4275: "ntf|nouvelletriangulationfrancaise.*",
+    4618: "sad(19)?69(brazil)?",
+    4283: "gda(19)?94|geocentricdatumofaustralia1994",
+    4203: "agd(19)?84|australiangeodetic1984",
+}
 
 
-def transform_of(map_info: str) -> tuple[float, ...]:
-    """The grid turns anticlockwise about its tie point, whose pixel counts from 1."""
-    words = [word.strip() for word in map_info.strip("{} \n").lower().split(",")]
-    named = {name.strip(): value.strip() for name, _, value in (word.partition("=") for word in words)}
-    try:
-        column, row, *lengths = map(float, words[1:7])
-        x, y, wide, tall = (
-            length / {"minutes": 60, "seconds": 3600}.get(named.get("units", ""), 1) for length in lengths
-        )
-        angle = float(named.get("rotation", 0))
-    except ValueError as error:
-        raise ValueError(f"map info must give a name and six numbers, got {map_info!r}") from error
-    cos, sin = (round(function(math.radians(angle)), 15) for function in (math.cos, math.sin))
-    # GDAL writes a grid whose rows run northwards as a rotation of 180°.
-    a, b, d, e = (wide, 0, 0, tall) if abs(angle) == 180 else (wide * cos, tall * sin, wide * sin, -tall * cos)
-    return a, b, x - a * (column - 1) - b * (row - 1), d, e, y - d * (column - 1) - e * (row - 1)
+class MapInfo(NamedTuple):
+    name: str
+    numbers: list[float]  # the tie point's column, row, x and y, and a pixel's width and height
+    zone: str
+    words: list[str]  # the hemisphere and the datum, as far as they are given
+    units: str
+    rotation: float
 
+    @staticmethod
+    def parse(text: str) -> "MapInfo":
+        name, *fields = (field.strip() for field in text.strip("{}, \n").split(","))
+        numbers = list(takewhile(re.compile(_NUMBER).fullmatch, fields))
+        zones = (1,) if re.match("utm|stateplane", canonical(name)) else (0,) if name[:3].lower() == "geo" else (0, 1)
+        has_comma = len(numbers) == 7 and re.search(r", \d+,\d+, ", text)  # and not a zone
+        if has_comma or len(numbers) - 6 not in zones or not all(map(float, numbers[4:6])):
+            raise ValueError(f"map info must give a name, six numbers with decimal points, and any zone; got {text!r}")
+        named, words = {"units": "", "rotation": "0"}, []
+        for field in fields[len(numbers) :]:
+            if found := re.fullmatch(rf"(?i)(?:(unit)s?[\s=:]+([a-z ]+)|(rotation)[\s=:]+({_NUMBER}))", field):
+                named |= {"units": canonical(found[2])} if found[1] else {"rotation": found[4]}
+            elif "=" in field or (re.fullmatch(_NUMBER, field) and float(field)):  # NEON's end with a 0
+                raise ValueError(f"map info has the unknown field {field!r}; got {text!r}")
+            elif field and not re.fullmatch(_NUMBER, field):
+                words.append(field)
+        zone = numbers[6] if len(numbers) == 7 else ""
+        return MapInfo(name, list(map(float, numbers[:6])), zone, words, named["units"], float(named["rotation"]))
 
-def read_place(header: Header) -> dict[str, Any]:
-    """The fields of a `Scene`."""
-    place = dict[str, Any]()
-    if header.word("map info"):
-        transform = transform_of(header.word("map info"))
-        place["transform"] = None if transform == (1, 0, 0, 0, 1, 0) else transform
-    if header.word("map info") or header.word("coordinate system string"):
-        place["crs"] = _crs(*(" ".join(header.fields.get(key, "").split()).strip("{} ") for key in _SYSTEM))
-    if (points := header.numbers("geo points")) is not None:
-        if len(points) % 4:
-            raise ValueError(f"geo points must be four numbers for each point, got {len(points)}")
-        heights = header.numbers("geo point heights", len(points) // 4)
-        columns, rows, y, x = points.reshape(-1, 4).T
-        place["gcps"] = np.column_stack([rows - 1, columns - 1, x, y, 0 * x if heights is None else heights])
-    if header.numbers("rpc info") is not None:
-        words = header.word("rpc info").replace(",", " ").split()
-        if len(words) < 90:
-            raise ValueError(f"rpc info must be 90 numbers or more, got {len(words)}")
-        lists = {name: " ".join(words[10 + 20 * number :][:20]) for number, name in enumerate(_RPC_LISTS)}
-        place["rpcs"] = dict(zip(_RPC_NUMBERS, words, strict=False)) | lists
-    return place
+    @property
+    def transform(self) -> tuple[float, ...]:
+        """The grid turns anticlockwise about its tie point, whose pixel counts from 1."""
+        column, row, *lengths = self.numbers
+        x, y, wide, tall = (length / _ANGLES.get(self.units, 1) for length in lengths)
+        cos, sin = (round(function(math.radians(self.rotation)), 15) for function in (math.cos, math.sin))
+        is_flipped = abs(self.rotation) == 180  # as GDAL writes a grid whose rows run northwards
+        a, b, d, e = (wide, 0, 0, tall) if is_flipped else (wide * cos, tall * sin, wide * sin, -tall * cos)
+        return a, b, x - a * (column - 1) - b * (row - 1), d, e, y - d * (column - 1) - e * (row - 1)
 
+    def crs(self, projection_info: str) -> str | None:
+        """GDAL knows few spellings, and takes any other for WGS 84 and metres. So it sees only those that it knows."""
+        words, is_utm = list(self.words), canonical(self.name).startswith("utm")
+        hemisphere = [self._hemisphere(words.pop(0) if words else "")] if is_utm else []
+        words = [word for word in words if canonical(word) not in ("north", "south")]
+        units = [f"units={unit}" for unit, spellings in _UNITS.items() if re.fullmatch(spellings, self.units)]
+        if (self.units and not units and (is_utm or self.units not in _ANGLES)) or len(words) > 1:
+            raise ValueError(f"map info has the unknown field {(words[1:] or [self.units])[0]!r}")
+        fields = [self.name, "1, 1, 0, 0, 1, 1", self.zone and f"{float(self.zone):g}", *hemisphere, "WGS-84", *units]
+        found = _through_gdal(", ".join(filter(None, fields)), projection_info, "")
+        words = words or re.findall(r",([^,=]*[a-zA-Z]{2}[^,=]*),", projection_info)[:1]
+        if not found or canonical(self.name).startswith("state") or not (found.is_projected or found.is_geographic):
+            return _as_wkt(found)
+        if is_utm and not words:
+            warnings.warn("map info gives no datum, so it is taken for NAD27, as GDAL takes it", stacklevel=1)
+            words = ["NAD27"]
+        return _on_datum(found, words[0]) if words else _as_wkt(found)
 
-def place_fields(scene: Scene) -> dict[str, str]:
-    """The fields of a header."""
-    fields = _system(scene.crs) if scene.crs else {"map info": "{Arbitrary, 1, 1, 0, 0, 1, 1, 0, North}"}
-    name, *words = fields.pop("map info").strip("{}").split(",")
-    if scene.transform:
-        a, b, c, d, e, f = scene.transform
-        wide, tall, angle = (
-            math.hypot(a, d),
-            math.hypot(b, e),
-            180 if b == d == 0 < e else math.degrees(math.atan2(d, a)),
-        )
-        rest = [word.strip() for word in words[6:]] + [f"rotation={angle!r}"] * bool(angle)
-        fields["map info"] = "{" + ", ".join([name, "1", "1", *map(repr, (c, f, wide, tall)), *rest]) + "}"
-    if scene.gcps:
-        points = (f"{column + 1!r}, {row + 1!r}, {y!r}, {x!r}" for row, column, x, y, _ in scene.gcps)
-        fields["geo points"] = "{\n" + ",\n".join(points) + "}"
-        if any(point[4] for point in scene.gcps):
-            fields["geo point heights"] = "{\n" + ",\n".join(repr(point[4]) for point in scene.gcps) + "}"
-    if scene.rpcs:
-        terms = [word for name in _RPC_NUMBERS + _RPC_LISTS for word in scene.rpcs.get(name, "").split()[:20]]
-        numbers = [term for term in terms if not term.isalpha()]  # some come with their units
-        fields["rpc info"] = "{\n" + ",\n".join([*map(repr, map(float, numbers)), "0", "0", "0"]) + "}"
-    return fields
+    def _hemisphere(self, word: str) -> str:
+        """Some cameras give the latitude band, where S is in the north, from 32° to 40°."""
+        if float(self.zone) not in range(1, 61):
+            raise ValueError(f"the UTM zone in map info must be from 1 to 60, got {self.zone}")
+        if re.fullmatch("(?i)north(ern)?|[np-rt-x]", word):
+            return "North"
+        if re.fullmatch("(?i)south(ern)?|[c-hj-m]", word) or (
+            word.upper() == "S" and not 3.5e6 < self.numbers[3] < 4.5e6
+        ):
+            return "South"
+        raise ValueError(f"map info must give North or South after the UTM zone, got {word!r}")
 
 
 @lru_cache(maxsize=64)
-def _crs(map_info: str, projection_info: str, wkt: str) -> str | None:
+def _on_datum(found: Any, datum: str) -> str:
+    from pyproj.crs import ProjectedCRS
+
+    code = next((code for code, spellings in _DATUMS.items() if re.fullmatch(spellings, canonical(datum))), None)
+    if code is None:
+        raise ValueError(f"map info has the unknown datum {datum.strip()!r}; add a coordinate system string")
+    own, crs = parsed_crs(found.to_wkt()), parsed_crs(f"EPSG:{code}")
+    if own.is_projected:
+        crs = ProjectedCRS(
+            own.coordinate_operation, f"{crs.name} / {own.coordinate_operation.name}", own.coordinate_system, crs
+        )
+    return str(rasterio.CRS.from_user_input(crs.to_epsg() or crs.to_wkt()).to_wkt())
+
+
+def stated_crs(map_info: str, projection_info: str, wkt: str) -> str | None:
+    """A coordinate system string prevails over the other two, as it does in ENVI."""
+    if not wkt:
+        return MapInfo.parse(map_info).crs(projection_info)
     try:
         with quietly():
-            stated = rasterio.CRS.from_wkt(wkt) if wkt else None
+            stated = rasterio.CRS.from_wkt(wkt)
     except ValueError as error:
         raise ValueError(f"coordinate system string in its header must be WKT: {error}") from error
-    values = (map_info or "Arbitrary, 1, 1, 0, 0, 1, 1", projection_info, wkt)
-    text = "ENVI\nsamples = 1\nlines = 1\nbands = 1\ndata type = 1\ninterleave = bsq\n"
-    text += "".join(f"{key} = {{{value}}}\n" for key, value in zip(_SYSTEM, values, strict=True) if value)
-    with _in_memory(text.encode(), b"\0\0") as (_, data), rasterio.open(data.name, driver="ENVI") as dataset:
-        crs = dataset.crs
-    if stated and (not crs or crs.linear_units.lower().startswith("foot")):
-        crs = stated  # `units=Feet` makes GDAL forget which foot
-    return None if not crs or crs.to_wkt().startswith('LOCAL_CS["Arbitrary"') else str(crs.to_wkt())
+    found = _through_gdal(map_info or ARBITRARY, projection_info, wkt)  # which also finds its EPSG code
+    return _as_wkt(
+        stated if not found or found.linear_units.lower().startswith("foot") else found
+    )  # but not which foot
 
 
-def _system(crs: str) -> dict[str, str]:
+def system_fields(crs: str) -> dict[str, str]:
+    """Those of `SYSTEM` that GDAL writes for it."""
     profile = {"count": 1, "height": 1, "width": 1, "dtype": "uint8", "transform": rasterio.Affine(2, 0, 2, 0, -2, 2)}
     with _in_memory(b"", b"") as (header, data):
         rasterio.open(data.name, "w", driver="ENVI", crs=rasterio.CRS.from_user_input(crs), **profile).close()
         written = Header(bytes(header.getbuffer()).decode()).fields
-    return {"map info": "{Arbitrary, 1, 1, 0, 0, 1, 1}"} | {key: written[key] for key in _SYSTEM if key in written}
+    return {key: written[key] for key in SYSTEM if key in written}
+
+
+@lru_cache(maxsize=64)
+def _through_gdal(*values: str) -> Any:
+    text = "ENVI\nsamples = 1\nlines = 1\nbands = 1\ndata type = 1\ninterleave = bsq\n"
+    text += "".join(f"{key} = {{{value}}}\n" for key, value in zip(SYSTEM, values, strict=True) if value)
+    with _in_memory(text.encode(), b"\0\0") as (_, data), rasterio.open(data.name, driver="ENVI") as dataset:
+        return dataset.crs
+
+
+def _as_wkt(crs: Any) -> str | None:
+    return None if not crs or crs.to_wkt().startswith('LOCAL_CS["Arbitrary"') else str(crs.to_wkt())
 
 
 @contextmanager

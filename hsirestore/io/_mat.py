@@ -12,22 +12,16 @@ from typing import Any
 
 import numpy as np
 import scipy.io
-from numpy.typing import DTypeLike, NDArray
 
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.storing import without_float16
+from hsirestore.io._blocks import Stored
 from hsirestore.io.stacks import Chooser
-from hsirestore.io.variables import RECORD, to_scene, to_variables
+from hsirestore.io.variables import RECORD, to_stack, to_variables
 
 Named = Iterator[tuple[str, Any]]
 _MAX_BYTES = 2**31 - 2**10  # MATLAB's limit for one variable before version 7.3
 _SMALL = 2**22  # values; a matrix of no more is read at once
-
-
-@contextmanager
-def open(path: Path, variable: str | None, band_axis: int | None) -> Iterator[Scene]:
-    with chooser(path) as choose:
-        yield choose(variable, band_axis)
 
 
 @contextmanager
@@ -38,22 +32,20 @@ def chooser(path: Path) -> Iterator[Chooser]:
     except (scipy.io.matlab.MatReadError, IndexError, MemoryError, OSError, TypeError, ValueError, zlib.error) as error:
         raise ValueError(f"it is damaged or not a MAT file ({error})") from error
     if not is_hdf5:
-        yield partial(to_scene, variables, path=path, matlab=True)
+        yield partial(to_stack, variables, path=path, matlab=True)
         return
 
     from hsirestore.io._hdf5 import contents_of
 
     with contents_of(path) as contents:
-        yield partial(to_scene, dict(_as_in_matlab(contents.variables)), path=path, matlab=True)
+        yield partial(to_stack, dict(_as_in_matlab(contents.variables)), path=path, matlab=True)
 
 
 @contextmanager
 def create(paths: list[Path], like: Scene) -> Iterator[Scene]:
     dtype = without_float16(like.data.dtype)
     if (size := math.prod(like.data.shape) * dtype.itemsize) > _MAX_BYTES:
-        raise ValueError(
-            f"a MAT variable holds at most 2 GiB, and this cube is {size / 2**30:.1f}; write ENVI or GeoTIFF"
-        )
+        raise ValueError(f"a MAT variable holds at most 2 GiB, and this cube is {size / 2**30:.1f}; write a GeoTIFF")
     scene = replace(like, data=np.zeros(like.data.shape, dtype))
     yield scene
     with paths[0].open("wb") as file:
@@ -83,29 +75,21 @@ def _read_classic(path: Path) -> Named:
 
 def _as_in_matlab(variables: Any) -> Named:
     for path, each in variables.items():
-        name, data, kind = path.replace("/", "."), _Reversed(each.data), each.text("MATLAB_class")
+        name, data, kind = path.replace("/", "."), _reversed(each.data), each.text("MATLAB_class")
         is_small = len(data.shape) <= 2 and math.prod(data.shape) <= _SMALL
         if name.startswith("#") or 0 in data.shape:
             continue
         if data.dtype.names == ("real", "imag"):
             yield name, np.broadcast_to(np.complex64(0), data.shape)  # only ever named in an error
         elif kind == "char" and name == RECORD and is_small:
-            yield name, np.array(np.asarray(data, "<u2").tobytes().decode("utf-16-le"))
+            yield name, np.array(data[()].astype("<u2").tobytes().decode("utf-16-le"))
         elif kind == "logical":
-            yield name, np.asarray(data, bool) if is_small else np.broadcast_to(False, data.shape)
+            yield name, data[()] != 0 if is_small else np.broadcast_to(False, data.shape)
         elif kind != "char" and data.dtype.kind in "fiu":
-            yield name, np.asarray(data) if is_small else data
+            yield name, data[()] if is_small else data
 
 
-class _Reversed:
+def _reversed(stored: Stored) -> Stored:
     """MATLAB stores columns first, so h5py sees the axes reversed."""
-
-    def __init__(self, dataset: Any) -> None:
-        self.dataset, self.shape, self.dtype = dataset, dataset.shape[::-1], dataset.dtype
-        self.chunks = dataset.chunks[::-1] if getattr(dataset, "chunks", None) else None
-
-    def __getitem__(self, index: tuple[Any, ...]) -> NDArray[Any]:
-        return np.asarray(self.dataset[index[::-1]]).T
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self[()], dtype)
+    chunks = stored.chunks and stored.chunks[::-1]
+    return Stored(stored.shape[::-1], stored.dtype, lambda index: np.asarray(stored[index[::-1]]).T, chunks)

@@ -8,18 +8,16 @@ import numpy as np
 
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.tags import as_text, tags_among
-from hsirestore.io._cf import Contents
-from hsirestore.io._map_info import transform_of
+from hsirestore.io._contents import Contents
+from hsirestore.io._map_info import MapInfo
 
 
-def recognises(contents: Contents) -> bool:
-    return _cube_in(contents) is not None
-
-
-def scene_in(contents: Contents, variable: str | None) -> Scene:
-    cube = _cube_in(contents) or ""
-    name, group = contents.choose(variable or cube), dirname(cube)
-    scene, attrs = contents.scene(name, -1, on_a_map=False), contents.variables[group].attrs
+def scene_in(contents: Contents, variable: str | None) -> Scene | None:
+    cube = next((name for name in contents.variables if name.endswith("/Reflectance/Reflectance_Data")), None)
+    if cube is None:
+        return None
+    stack, group = contents.stack(variable or cube, -1, on_a_map=False), dirname(cube)
+    name, scene, attrs = stack.name, stack.one(), contents.variables[group].attrs
     single = {  # such as the sun's angles
         basename(path): as_text(each.data[()])
         for path, each in contents.variables.items()
@@ -37,10 +35,6 @@ def scene_in(contents: Contents, variable: str | None) -> Scene:
         bad_bands=bad,
         reflectance_scale=float(contents.variables[name].text("Scale_Factor") or 0) or None,  # it divides
         crs=f"EPSG:{code}" if code else wkt,
-        transform=transform_of(map_info) if map_info else None,
+        transform=MapInfo.parse(map_info).transform if map_info else None,
         tags=tags_among({**attrs, **single}) | (scene.tags or {}),
     )
-
-
-def _cube_in(contents: Contents) -> str | None:
-    return next((name for name in contents.variables if name.endswith("/Reflectance/Reflectance_Data")), None)

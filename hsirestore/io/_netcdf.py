@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +15,16 @@ from scipy.io import netcdf_file
 
 from hsirestore._core.checks import needs_extra
 from hsirestore.cubes import cf
+from hsirestore.cubes.cf_writing import band_coordinates, grid_mapping_attributes, map_coordinates, unit_attributes
 from hsirestore.cubes.on_disk import Box, OnDisk
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.storing import without_float16
 from hsirestore.cubes.tags import under_free_names
-from hsirestore.io._cf import Contents, Variable
+from hsirestore.io._blocks import Stored
+from hsirestore.io._contents import Contents
+from hsirestore.io.stacks import Chooser
 
-_CHUNK = (16, 64, 64)  # bands, rows and columns
 _RESERVED = ("CLASS", "NAME")  # by HDF5's dimension scales
-_MERCATOR = {  # CF's names for WKT's
-    "scale_factor": "scale_factor_at_central_meridian",
-    "central_meridian": "longitude_of_central_meridian",
-    "latitude_of_origin": "latitude_of_projection_origin",
-    "false_easting": "false_easting",
-    "false_northing": "false_northing",
-}
 
 
 def recognises(path: Path) -> bool:
@@ -37,44 +33,42 @@ def recognises(path: Path) -> bool:
 
 
 @contextmanager
-def open(path: Path, variable: str | None, band_axis: int | None) -> Iterator[Scene]:
+def chooser(path: Path) -> Iterator[Chooser]:
+    def read(name: str, index: Any) -> NDArray[Any]:
+        with netcdf_file(path, mmap=True) as file:  # for each read alone, so that memory does not fill with its pages
+            return np.array(file.variables[name].data[index])
+
     try:
         with netcdf_file(path, mmap=True) as file:
             variables = {
-                name: Variable(_Classic(path, name, each.shape, each.data.dtype), each.dimensions, each._attributes)
-                for name, each in file.variables.items()
+                name: cf.Variable(Stored(x.shape, x.data.dtype, partial(read, name)), x.dimensions, x._attributes)
+                for name, x in file.variables.items()
             }
-            contents = Contents(variables, file._attributes, path.stat().st_size)
+            contents = Contents(variables, file._attributes, path.stat().st_size, is_netcdf=True)
     except (IndexError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"it is damaged, or of the CDF-5 kind, which `nccopy -4` converts ({error})") from error
-    yield contents.chosen(variable, band_axis)
-
-
-class _Classic:
-    """The file is mapped for each read alone, so that memory does not fill with its pages."""
-
-    def __init__(self, path: Path, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self.path, self.name, self.shape, self.dtype = path, name, shape, dtype
-
-    def __getitem__(self, index: Any) -> NDArray[Any]:
-        with netcdf_file(self.path, mmap=True) as file:
-            return np.array(file.variables[self.name].data[index])
+    yield contents.stack
 
 
 @contextmanager
 def create(paths: list[Path], like: Scene) -> Iterator[Scene]:
     with needs_extra("io"):
         import h5netcdf
+        import h5py
 
     with _Deferring(paths[0], "w+") as stream, h5netcdf.File(stream, "w") as file:
-        band = _write_bands(file, like)
-        mapping = _write_place(file, like)
-        dtype = without_float16(like.data.dtype)
+        (band, coordinates), dtype = _coordinates(like), without_float16(like.data.dtype)
+        file.dimensions = dict(zip((band, "y", "x"), like.data.shape, strict=True))
+        for name, (dim, values, attrs) in coordinates.items():
+            kind = h5py.string_dtype() if values.dtype == object else values.dtype
+            file.create_variable(name, (dim,) if dim else (), kind, data=values).attrs.update(attrs)
         fill = None if like.nodata is None else dtype.type(like.nodata)
-        chunks = tuple(map(min, _CHUNK, like.data.shape))
+        chunks = tuple(map(min, cf.CHUNK, like.data.shape))
         cube = file.create_variable("cube", (band, "y", "x"), dtype, fillvalue=fill, chunks=chunks)
-        cube.attrs.update(cf.unit_attributes(like) | ({"grid_mapping": "spatial_ref"} if mapping else {}))
-        if others := [name for name in file.variables if name not in ("cube", band, "y", "x")]:
+        cube.attrs.update(unit_attributes(like))
+        if "spatial_ref" in coordinates:
+            cube.attrs["grid_mapping"] = "spatial_ref"
+        if others := [name for name in coordinates if name not in (band, "y", "x")]:
             cube.attrs["coordinates"] = " ".join(others)
         file.attrs["Conventions"] = "CF-1.8"
         for name, text in under_free_names(like.tags).items():
@@ -118,67 +112,30 @@ class _Writing(OnDisk):
     writeable = True
 
     def __init__(self, variable: Any, stream: _Deferring) -> None:
-        super().__init__(variable.shape, variable.dtype)
+        super().__init__(variable.shape, variable.dtype, variable.__getitem__)
         self.variable, self.stream = variable, stream
-
-    def read(self, box: Box) -> NDArray[Any]:
-        return np.asarray(self.variable[box])
 
     def write(self, box: Box, values: NDArray[Any]) -> None:
         self.variable[box] = values
         self.stream.check()
 
 
-def _write_bands(file: Any, scene: Scene) -> str:
-    """It gives their dimension's name. GDAL shows that coordinate on each band, and CF wants it to be monotonic."""
-    centres, count = scene.wavelengths, scene.data.shape[0]
-    band = "wavelength" if centres is not None and abs(np.sign(np.diff(centres)).sum()) == count - 1 else "band"
-    file.dimensions = dict(zip((band, "y", "x"), scene.data.shape, strict=True))
-    if band == "band":
-        file.create_variable(band, (band,), data=np.arange(1, count + 1, dtype="i4"))
-    for name, (_, values, *attrs) in cf.band_coordinates(scene, band).items():
-        file.create_variable(name, (band,), data=values).attrs.update(*attrs)
-    if centres is not None:
-        file["wavelength"].attrs["standard_name"] = "radiation_wavelength"
-    if scene.band_names is not None:
-        with needs_extra("io"):
-            from h5py import string_dtype
-
-        names = np.array([name.replace("\0", " ") for name in scene.band_names.tolist()], object)
-        file.create_variable("band_names", (band,), string_dtype(), data=names)
-    return band
-
-
-def _write_place(file: Any, scene: Scene) -> bool:
-    """It says whether there is a grid mapping."""
+def _coordinates(scene: Scene) -> tuple[str, dict[str, Any]]:
+    """The name of the bands' dimension, whose coordinate GDAL shows and CF wants monotonic; and all but the cube."""
     from hsirestore.io._gdal import rasterio
 
-    crs = rasterio.CRS.from_user_input(scene.crs) if scene.crs else None
-    mapping: dict[str, Any] = cf.grid_mapping_attributes(scene.metadata | ({"crs": crs.to_wkt()} if crs else {}))
-    rows, columns = (np.arange(size) + 0.5 for size in scene.data.shape[1:])
-    a, b, c, d, e, f = scene.transform or (0, 1, 0, 1, 0, 0)
-    if b or d:  # no map, or a turned one. Without a falling y, GDAL would show the image upside down.
-        axes = {"y": (rows[::-1], {"long_name": cf.UNMAPPED_ROWS}), "x": (columns, {})}
-        if not scene.transform:  # GDAL heeds only what is marked as an axis, and then prefers it to a stated map
-            axes = {name: (centres, attrs | {"axis": name.upper()}) for name, (centres, attrs) in axes.items()}
-    elif crs and crs.is_geographic:
-        axes = {"y": (e * rows + f, {"standard_name": "latitude", "units": "degrees_north"})}
-        axes["x"] = a * columns + c, {"standard_name": "longitude", "units": "degrees_east"}
-    else:
-        units = {"units": {"metre": "m"}.get(crs.linear_units, crs.linear_units.replace(" ", "_"))} if crs else {}
-        axes = {
-            name: (centres, {"standard_name": f"projection_{name}_coordinate"} | units)
-            for name, centres in (("y", e * rows + f), ("x", a * columns + c))
-        }
-    for name, (centres, attrs) in axes.items():
-        file.create_variable(name, (name,), data=centres).attrs.update(attrs)
-
-    if crs and crs.is_geographic:
-        mapping["grid_mapping_name"] = "latitude_longitude"
-    elif crs and 'PROJECTION["Transverse_Mercator"]' in crs.to_wkt():
-        parameters = dict(re.findall(r'PARAMETER\["(\w+)",([^\]]+)\]', crs.to_wkt()))
-        mapping["grid_mapping_name"] = "transverse_mercator"
-        mapping |= {ours: float(parameters[theirs]) for theirs, ours in _MERCATOR.items() if theirs in parameters}
-    if mapping:
-        file.create_variable("spatial_ref", (), data=np.int32(0)).attrs.update(mapping)
-    return bool(mapping)
+    centres, (count, height, width) = scene.wavelengths, scene.data.shape
+    band = "wavelength" if centres is not None and abs(np.sign(np.diff(centres)).sum()) == count - 1 else "band"
+    found: dict[str, Any] = {band: (band, np.arange(1, count + 1, dtype="i4"), {})} | band_coordinates(scene, band)
+    if centres is not None:
+        found["wavelength"][2]["standard_name"] = "radiation_wavelength"
+    if scene.band_names is not None:
+        found["band_names"] = band, np.array([name.replace("\0", " ") for name in scene.band_names], object), {}
+    # For no map, or a turned one. Without a falling y, GDAL would show the image upside down. It heeds only what is
+    # marked as an axis, and then prefers that to a stated map.
+    y, x = ({} if scene.transform else {"axis": axis} for axis in "YX")
+    found["y"] = "y", np.arange(height)[::-1] + 0.5, y | {"long_name": cf.UNMAPPED_ROWS}
+    found["x"] = "x", np.arange(width) + 0.5, x
+    wkt = {"crs": rasterio.CRS.from_user_input(scene.crs).to_wkt()} if scene.crs else {}
+    mapping = grid_mapping_attributes(scene.metadata | wkt)
+    return band, found | map_coordinates(scene) | ({"spatial_ref": ("", np.int32(0), mapping)} if mapping else {})

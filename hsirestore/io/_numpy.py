@@ -15,13 +15,13 @@ from numpy.lib.format import MAGIC_PREFIX, write_array_header_1_0
 from hsirestore.cubes.scene import Scene
 from hsirestore.io.raw import Raw
 from hsirestore.io.stacks import Chooser
-from hsirestore.io.variables import RECORD, Variables, to_scene, to_variables
+from hsirestore.io.variables import RECORD, Variables, to_stack, to_variables
 
 
 @contextmanager
 def open(path: Path, variable: str | None, band_axis: int | None) -> Iterator[Scene]:
-    variables = _variables(path)
-    scene = to_scene(variables, variable, band_axis, path, matlab=False)
+    variables = variables_in(path)
+    scene = to_stack(variables, variable, band_axis, path, matlab=False).one()
     if not isinstance(view := scene.data, np.memmap):
         yield scene
         return
@@ -32,7 +32,7 @@ def open(path: Path, variable: str | None, band_axis: int | None) -> Iterator[Sc
 
 @contextmanager
 def chooser(path: Path) -> Iterator[Chooser]:
-    yield partial(to_scene, _variables(path), path=path, matlab=False)
+    yield partial(to_stack, variables_in(path), path=path, matlab=False)
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def create(paths: list[Path], like: Scene) -> Iterator[Scene]:
             np.save(file, to_variables(like, band_axis=0)[RECORD])
 
 
-def _variables(path: Path) -> Variables:
+def variables_in(path: Path) -> Variables:
     try:
         return _load(path)
     except (BadZipFile, EOFError, MemoryError, SyntaxError, TokenError, ValueError, zlib.error) as error:

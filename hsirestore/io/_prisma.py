@@ -13,7 +13,7 @@ from hsirestore.cubes.on_disk import Box, OnDisk, size_of
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.tags import as_text, tags_among
 from hsirestore.io._blocks import as_cube
-from hsirestore.io._cf import Contents
+from hsirestore.io._contents import Contents
 
 _PIXEL = 30.0  # metres; the pan image has six times as many
 _FULL_SCALE = 65535  # the count that stands for the top of a level 2 product's scale
@@ -27,22 +27,19 @@ class _Detector(NamedTuple):
     offset: float
 
 
-def recognises(contents: Contents) -> bool:
-    return _level(contents) is not None
-
-
-def scene_in(contents: Contents, variable: str | None) -> Scene:
+def scene_in(contents: Contents, variable: str | None) -> Scene | None:
     """The two spectrometers have scales of their own, so the values are given as physical ones."""
-    level, attrs = _level(contents), contents.attrs
+    swaths = (re.fullmatch(r"HDFEOS/SWATHS/PRS_L(1|2[BCD])_[HP]CO", name) for name in contents.variables)
+    level, attrs = next((swath[1] for swath in swaths if swath), None), contents.attrs
+    if level is None:
+        return None
     if variable is not None and variable.lower() not in ("pan", "vnir", "swir"):
-        raise ArgumentError(
-            "for PRISMA, ", "variable", f" must be pan, vnir or swir, or none for both; got {variable!r}"
-        )
+        raise ArgumentError("for PRISMA, ", "variable", f" must be pan, vnir, swir or none; got {variable!r}")
     names = ["Vnir", "Swir"] if variable is None else [variable.title()]
     try:
         detectors = [_detector(contents, level, name) for name in names]
         bands, spectrum = ([(0, 0)], {}) if names == ["Pan"] else _bands(attrs, names, detectors)
-        data = _Physical(detectors, bands)
+        data = _physical(detectors, np.array(bands))
         place = _place(attrs, data.shape, _detector(contents, level, "Vnir").counts.shape) if level == "2D" else {}
     except KeyError as error:
         raise ValueError(f"it is a PRISMA product of level {level} without {error}") from error
@@ -51,46 +48,31 @@ def scene_in(contents: Contents, variable: str | None) -> Scene:
     return Scene(data, nodata=np.nan, tags=tags, **spectrum, **place)
 
 
-class _Physical(OnDisk):
+def _physical(detectors: list[_Detector], bands: NDArray[Any]) -> OnDisk:
     """A pixel for which a detector has 0 in every band is no-data, as outside the swath."""
+    if len({detector.counts.shape[1:] for detector in detectors}) > 1:
+        raise ValueError(f"its VNIR and SWIR differ in size: {[each.counts.shape for each in detectors]}")
 
-    def __init__(self, detectors: list[_Detector], bands: list[tuple[int, int]]) -> None:
-        if len({detector.counts.shape[1:] for detector in detectors}) > 1:
-            raise ValueError(f"its VNIR and SWIR differ in size: {[each.counts.shape for each in detectors]}")
-        super().__init__((len(bands), *detectors[0].counts.shape[1:]), np.float32)
-        self.detectors, self.bands = detectors, np.array(bands)
-
-    def read(self, box: Box) -> NDArray[Any]:
-        values, (owner, own_band) = np.empty(size_of(box), self.dtype), self.bands[box[0]].T
+    def read(box: Box) -> NDArray[Any]:
+        values, (owner, own_band) = np.empty(size_of(box), np.float32), bands[box[0]].T
         for number in set(owner.tolist()):
-            counts, gain, offset = self.detectors[number]
+            counts, gain, offset = detectors[number]
             for rows in spans(values.shape[1], max(1, _AT_ONCE // (len(counts) * values.shape[2]))):
                 part = counts.read((slice(0, len(counts)), shifted(rows, box[1].start), box[2]))
                 physical = part[own_band[owner == number]] * gain + offset
                 values[owner == number, rows] = np.where(part.any(0), physical, np.nan)
         return values
 
-
-def _level(contents: Contents) -> str | None:
-    found = (re.fullmatch(r"HDFEOS/SWATHS/PRS_L(1|2[BCD])_[HP]CO", name) for name in contents.variables)
-    return next((match[1] for match in found if match), None)
+    return OnDisk((len(bands), *detectors[0].counts.shape[1:]), np.float32, read)
 
 
-def _detector(contents: Contents, level: str | None, name: str) -> _Detector:
-    swath, field = ("PCO", "Cube") if name == "Pan" else ("HCO", f"{name.upper()}_Cube")
-    path = f"HDFEOS/SWATHS/PRS_L{level}_{swath}/Data Fields/{field}"
-    stored = contents.variables[path].data
-    counts = (
-        contents.scene(path, 0, on_a_map=False).data
-        if name == "Pan"
-        else as_cube(stored, (1, 0, 2), contents.file_bytes)
-    )
+def _detector(contents: Contents, level: str, name: str) -> _Detector:
+    swath, field, axes = ("PCO", "Cube", (0, 1, 2)) if name == "Pan" else ("HCO", f"{name.upper()}_Cube", (1, 0, 2))
+    stored = contents.variables[f"HDFEOS/SWATHS/PRS_L{level}_{swath}/Data Fields/{field}"].data
+    counts = as_cube(stored, axes, contents.file_bytes)
     if level == "1":
-        defaults = {"ScaleFactor_Pan": 1, "Offset_Pan": 0}
-        scale, offset = (
-            _number({**defaults, **contents.attrs}, f"{kind}_{name}") for kind in ("ScaleFactor", "Offset")
-        )
-        return _Detector(counts, 1 / scale, -offset)
+        attrs = {"ScaleFactor_Pan": 1, "Offset_Pan": 0, **contents.attrs}
+        return _Detector(counts, 1 / _number(attrs, f"ScaleFactor_{name}"), -_number(attrs, f"Offset_{name}"))
     low, high = (_number(contents.attrs, f"L2Scale{name}{end}") for end in ("Min", "Max"))
     return _Detector(counts, (high - low) / _FULL_SCALE, low)
 

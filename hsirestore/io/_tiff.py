@@ -17,15 +17,16 @@ from numpy.typing import NDArray
 
 from hsirestore._core.checks import ArgumentError, check_integer, prefixing_errors
 from hsirestore.cubes.georeferencing import check_kept
-from hsirestore.cubes.on_disk import Box, Turned
-from hsirestore.cubes.scene import Scene
+from hsirestore.cubes.on_disk import Box
+from hsirestore.cubes.scene import Scene, completed
 from hsirestore.cubes.storing import has_mask, without_float16
 from hsirestore.cubes.tags import under_free_names
 from hsirestore.io import _envi
+from hsirestore.io._blocks import as_cube
+from hsirestore.io._envi_place import read_place as read_header_place
 from hsirestore.io._gdal import CACHE_BYTES, Bands, opened, quietly, rasterio, read_place, scene_of
 from hsirestore.io._header import Header, read_text
-from hsirestore.io._map_info import read_place as read_header_place
-from hsirestore.io._stack import stacked
+from hsirestore.io._images import stacked
 from hsirestore.io.formats import TILE, check_no_choice
 from hsirestore.io.siblings import header_of, named, sidecars_by_name, sidecars_by_stem
 
@@ -50,7 +51,9 @@ def open(path: Path, variable: str | None, band_axis: int | None) -> Iterator[Sc
     scene = stacked({f"page {page}": partial(_page, path, page) for page in pages})
     scene = _as_described(scene, description if pages[0] == 1 else "")
     if band_axis is not None and (axis := check_integer("band_axis", band_axis, -3, 2) % 3):
-        scene = Scene(Turned(scene.data, [axis, 0, 3 - axis]), nodata=scene.nodata, tags=scene.tags)
+        scene = Scene(
+            as_cube(scene.data, [axis, 0, 3 - axis], path.stat().st_size), nodata=scene.nodata, tags=scene.tags
+        )
     yield _with_header(scene, path)
 
 
@@ -154,9 +157,8 @@ def _page(path: Path, page: int) -> Iterator[Scene]:
 
 def _as_described(scene: Scene, description: str) -> Scene:
     """ImageJ and tifffile describe the whole stack. It may have more than three axes, or lie past the pages."""
-    stack = dict(
-        re.findall(r"(?m)^(images|channels|slices|frames)=(\d+)", description * description.startswith("ImageJ="))
-    )
+    imagej = description if description.startswith("ImageJ=") else ""
+    stack = dict(re.findall(r"(?m)^(images|channels|slices|frames)=(\d+)", imagej))
     axes = [int(size) for name, size in stack.items() if name != "images"] or [int(size) for size in stack.values()]
     axes += list(scene.data.shape[1:]) * bool(axes)
     with suppress(KeyError, TypeError, ValueError):
@@ -167,9 +169,7 @@ def _as_described(scene: Scene, description: str) -> Scene:
         if len(sizes) > 3:
             raise ValueError(f"it describes a stack of shape {tuple(axes)}, and a cube has 3 axes")
         if math.prod(sizes) > math.prod(scene.data.shape) and (scene.crs is None and scene.transform is None):
-            raise ValueError(
-                f"it describes {sizes[0]} images but has pages for {scene.data.shape[0]}; save it as BigTIFF"
-            )
+            raise ValueError(f"it describes {sizes[0]} images but has pages for {len(scene.data)}; save it as BigTIFF")
     is_a_layout = re.match(r'ImageJ=|{"shape"|<\?xml', (scene.tags or {}).get(_DESCRIPTION, ""))
     return replace(scene, tags={k: v for k, v in (scene.tags or {}).items() if not (k == _DESCRIPTION and is_a_layout)})
 
@@ -180,16 +180,11 @@ def _with_header(scene: Scene, path: Path) -> Scene:
         return scene
     with prefixing_errors(f"{file.name}: "):
         header = Header(read_text(file))
-        stated = tuple(
-            header.whole(key, str(size))
-            for key, size in zip(("bands", "lines", "samples"), scene.data.shape, strict=True)
-        )
+        stated = tuple(map(header.whole, ("bands", "lines", "samples"), map(str, scene.data.shape)))
         if stated != scene.data.shape:
             raise ValueError(f"it describes (bands, H, W) = {stated}, but the TIFF has {scene.data.shape}")
-        fields = _envi.read_fields(header, stated[0], scene.data.dtype) | (
-            {} if scene.transform else read_header_place(header)
-        )
-    return Scene(scene.data, **fields | scene.metadata | {"tags": fields["tags"] | (scene.tags or {})})
+        place = {} if scene.transform else read_header_place(header)
+        return completed(scene, _envi.read_fields(header, stated[0], scene.data.dtype) | place)
 
 
 def _write_place(dataset: Any, scene: Scene) -> None:
@@ -233,9 +228,8 @@ def _verify(path: Path, like: Scene, written: list[tuple[Box, int]]) -> None:
         with opened(path, "GTiff") as dataset:
             data = Bands(dataset, list(dataset.indexes))
             whole = all(zlib.crc32(data.read(box).data) == checksum for box, checksum in written)
-            whole &= {"wavelengths", "nodata", "bad_bands"} & like.metadata.keys() <= scene_of(
-                dataset, path
-            ).metadata.keys()
+            lost = like.metadata.keys() - scene_of(dataset, path).metadata.keys()
+            whole &= not lost & {"wavelengths", "nodata", "bad_bands"}
     except ValueError:
         whole = False
     if not whole:

@@ -1,10 +1,8 @@
-"""The formats. A new one is a module with `open`, and a line here.
+"""The formats. A new one is a module with `open`, or with `chooser` if its files hold named arrays; and a line here.
 
 A module may also have `recognises(path)`, to take only some of the files with its suffixes. One that writes has
-`create(path, like)`, and may have `places(path)` for the files that it makes, and `sidecars(path)` for those that
-would describe them. One whose files may hold stacks of images has `chooser(path)`.
-
-A product in HDF5 is a module with `recognises(contents)` and `scene_in(contents, variable)`, and a name in `PRODUCTS`.
+`create(paths, like)`, and may have `places(path)` for the files that it makes, and `sidecars(path)` for those that
+would describe them.
 """
 
 import os
@@ -26,9 +24,8 @@ class Format(NamedTuple):
 
 
 FORMATS = [
-    Format("_folder", None),
+    Format("_images", None),
     Format("_tiff", (".tif", ".tiff"), (".tif", ".tiff")),
-    Format("_png", (".png",)),
     Format("_mat", (".mat",), (".mat",)),
     Format("_numpy", (".npy", ".npz"), (".npy", ".npz")),
     Format("_netcdf", HDF5, (".nc",)),
@@ -36,8 +33,7 @@ FORMATS = [
     Format("_esri", None),
     Format("_envi", None, (*RAW, ".hdr")),
 ]
-PRODUCTS = ("_emit", "_neon", "_prisma")
-NAMED = {suffix for each in FORMATS for suffix in each.reads or ()}  # the suffixes that tell a format
+NAMED = {".png", *(suffix for each in FORMATS for suffix in each.reads or ())}  # the suffixes that tell a format
 
 
 class NoChoiceError(ValueError):
@@ -60,10 +56,6 @@ def writer_of(path: Path) -> ModuleType:
             return _module(each.module)
     known = " ".join(suffix for each in FORMATS for suffix in each.writes if suffix)
     raise ValueError(f"cannot write {path}: the name must end in one of {known}")
-
-
-def product_in(contents: object) -> ModuleType | None:
-    return next((module for module in map(_module, PRODUCTS) if module.recognises(contents)), None)
 
 
 def _module(name: str) -> ModuleType:

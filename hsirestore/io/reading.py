@@ -14,16 +14,17 @@ from hsirestore._core.atomic import resolved
 from hsirestore._core.checks import prefixing_errors
 from hsirestore.cubes.on_disk import OnDisk
 from hsirestore.cubes.scene import Scene
-from hsirestore.io import _numpy
+from hsirestore.io import _enmap, _numpy
 from hsirestore.io.formats import NAMED, RAW, NoChoiceError, PathLike, reader_of
-from hsirestore.io.siblings import described_by
+from hsirestore.io.siblings import described_by, enmap_images
 
 
 def read(path: PathLike, *, variable: str | None = None, band_axis: int | None = None) -> Scene:
     """Read a scene into memory, as `(bands, H, W)` in native byte order.
 
     Args:
-        path: A local file, or a folder with one image a band. An ENVI scene opens by its header or its data file.
+        path: A local file, or a folder with one image a band. An ENVI scene opens by its header or its data file, and
+            an EnMAP product by its image, its `METADATA.XML` or its folder.
         variable: Which array to take, if the file holds several cubes. For PRISMA, `"pan"` is the pan image.
         band_axis: Where the file's array has its bands. A MAT array is `(H, W, bands)` unless this says otherwise.
             A NumPy or HDF5 file needs it, unless `write` made the file, or its names or wavelengths tell.
@@ -92,7 +93,7 @@ def scenes_in(folder: Path) -> dict[str, Path]:
 def read_array(path: Path) -> NDArray[Any]:
     """The array in a `.npy` file, whatever its shape."""
     with prefixing_errors(f"cannot read {path}: "):
-        return np.asarray(next(iter(_numpy._variables(path).values()), []))
+        return np.asarray(next(iter(_numpy.variables_in(path).values()), []))
 
 
 def sample() -> Scene:
@@ -114,7 +115,12 @@ def _opened(path: Path, variable: str | None, band_axis: int | None) -> Iterator
         raise FileNotFoundError(f"cannot read {path}: no such file")
     with ExitStack() as stack:
         with prefixing_errors(f"cannot read {path}: "):
-            scene = stack.enter_context(reader_of(path).open(path, variable, band_axis))
+            images = enmap_images(path)
+            file, variable = (_enmap.image_among(images, variable), None) if images else (path, variable)
+            if hasattr(reader := reader_of(file), "open"):
+                scene = _enmap.with_metadata(stack.enter_context(reader.open(file, variable, band_axis)), file)
+            else:
+                scene = stack.enter_context(reader.chooser(file))(variable, band_axis).one()
         if isinstance(scene.data, OnDisk):
             scene.data.name = str(path)
             stack.callback(setattr, scene.data, "closed", True)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,20 @@ from numpy.typing import DTypeLike, NDArray
 
 from hsirestore._core.atomic import resolved, staged
 from hsirestore._core.checks import ArgumentError, check_absent
-from hsirestore._core.regions import ALL, regions
+from hsirestore._core.regions import ALL, few_rows, regions
 from hsirestore.cubes.lazy import is_instance, is_lazy, stream
 from hsirestore.cubes.on_disk import OnDisk
 from hsirestore.cubes.scene import Scene, blank
-from hsirestore.cubes.storing import can_hold, count_clipped, decode, encode, float_dtype, has_mask, nodata_for
-from hsirestore.cubes.units import glimpse, typical_size
+from hsirestore.cubes.storing import (
+    can_hold,
+    count_clipped,
+    decode,
+    encode,
+    float_dtype,
+    has_mask,
+    nodata_for,
+    typical_size,
+)
 from hsirestore.io.formats import TILE, PathLike, writer_of
 from hsirestore.io.siblings import note_new
 
@@ -48,19 +57,18 @@ def write(
     if is_instance(scene, "xarray", "DataArray"):
         scene = Scene.from_xarray(scene)
     if not isinstance(scene, Scene):
-        raise TypeError(
-            f"scene must be a Scene, such as Scene(array) for (bands, H, W), or a DataArray; got {type(scene).__name__}"
-        )
+        raise TypeError(f"scene must be a Scene, such as Scene(array), or a DataArray; got {type(scene).__name__}")
     converted, nodata = dtype is not None and dtype != scene.data.dtype, scene.nodata
     if converted and scene.data.dtype.kind != "f":
         check_scene_fits(scene, dtype)
-    like = stored_as(scene, dtype, lambda: glimpse(scene), is_whole(scene.data)) if converted else scene
+    glimpse = partial(scene.values, (ALL, few_rows(scene.data.shape[1]), ALL))
+    like = stored_as(scene, dtype, glimpse, is_whole(scene.data)) if converted else scene
     with create(path, like, overwrite=overwrite) as output:
         storing = Storing(output)
 
         def put(index: tuple[slice, ...], stored: NDArray[Any]) -> None:
             if converted or (has_mask(scene.data) and output.data.dtype.kind == "f" != stored.dtype.kind):
-                storing.put(index, decode(stored, nodata))
+                storing[index] = decode(stored, nodata)
             else:
                 output.data[index] = stored if has_mask(output.data) else _with_gaps_marked(stored, output.nodata)
 
@@ -119,9 +127,7 @@ def check_fits(dtype: DTypeLike | None, own: np.dtype[Any], parts: Iterable[NDAr
     for values in parts:
         if count_clipped(values, stored):
             found = f"{np.nanmin(values):.6g} to {np.nanmax(values):.6g}"
-            raise ArgumentError(
-                "", "dtype", f" {stored} cannot hold the input's own values, which run from {found} or beyond"
-            )
+            raise ArgumentError("", "dtype", f" {stored} cannot hold the input's own values, such as {found}")
 
 
 def check_scene_fits(scene: Scene, dtype: DTypeLike | None) -> None:
@@ -154,10 +160,13 @@ def is_whole(data: Any) -> bool:
 class Storing:
     """Puts floats, with NaN for no-data, into parts of a scene that `create` gave, and counts what it clips."""
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene, self.clipped = scene, 0
+    def __init__(self, scene: Scene, axes: tuple[int, ...] = (0, 1, 2)) -> None:
+        self.scene, self.axes, self.clipped = scene, axes, 0
 
-    def put(self, index: tuple[slice, ...], values: NDArray[Any]) -> None:
+    def __setitem__(self, index: tuple[slice, ...], values: Any) -> None:
+        """Both have the bands, rows and columns on `axes`. The values may be a tensor."""
+        values = (values if isinstance(values, np.ndarray) else values.cpu().double().numpy()).transpose(self.axes)
+        index = tuple(index[axis] for axis in self.axes)
         self.clipped += count_clipped(values, self.scene.data.dtype)
         self.scene.data[index] = encode(values, self.scene.data.dtype, self.scene.nodata)
 

@@ -20,7 +20,7 @@ from hsirestore.cubes.guides import as_guide
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.lazy import in_memory
 from hsirestore.cubes.pairs import as_pair, change_of_units
-from hsirestore.cubes.units import physical_units
+from hsirestore.cubes.scene import physical_units
 from hsirestore.metrics._fusion import Fusion, as_fusion
 from hsirestore.metrics._measuring import measured
 from hsirestore.metrics._range import DataRange

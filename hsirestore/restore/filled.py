@@ -16,9 +16,8 @@ from hsirestore._core.layout import Shape, Zoom, check_band_count
 from hsirestore._core.method import Method, Pass, Window
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.scene import Scene, around_result, blank
-from hsirestore.cubes.scene_source import SceneSource
-from hsirestore.cubes.source import Cube, Source
+from hsirestore.cubes.scene import Scene, blank
+from hsirestore.cubes.source import Cube, SceneSource, Source
 from hsirestore.noise.cleaning import Defects
 from hsirestore.noise.fitting import Fit, Fitted, Given, noise_passes
 from hsirestore.noise.lines import places_in
@@ -54,7 +53,9 @@ def filled_mask(
     source = as_source(cube, band_axis=band_axis, mask=mask)
     check_band_count(source.shape)
     method = _Flagging(given_noise(noise, source), Repairs(impulses=impulses, dead_lines=dead_lines))
-    flags = _Flags(source.data, source.axes, source.nodata, source.bad_bands, source.mask, cube=source)
+    flags = _Flags(
+        source.data, source.axes, source.nodata, source.bad_bands, source.mask, None, source.work, cube=source
+    )
     result: Cube = run(
         method, flags, Output(out, None if out is None else "uint8", overwrite, holds_values=False), progress
     )
@@ -108,6 +109,6 @@ class _Flags(Source):
 
     def wrap(self, values: Any, zoom: Zoom = (1, 1)) -> Any:
         if isinstance(self.cube, SceneSource):
-            return around_result(self.describe(), values, zoom)
+            return replace(self.cube, scene=self.describe()).wrap(values, zoom)
         flags = self.cube.wrap(values != 0, zoom)
         return flags.drop_attrs(deep=False).drop_encoding() if self.cube.has_metadata else flags

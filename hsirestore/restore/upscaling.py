@@ -13,7 +13,7 @@ from hsirestore._core.checks import check_integer
 from hsirestore._core.devices import plain_settings
 from hsirestore._core.layout import Shape, check_band_count, check_one_image
 from hsirestore._core.method import Fitter, Pass, Window
-from hsirestore.cubes.history import keeps_history, recorded, with_findings
+from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.source import Cube, CubeLike
 from hsirestore.degrade.psf import PSF
@@ -65,13 +65,8 @@ def upscale(
     """
     scale, source = check_integer("scale", scale, 2, MAX_SCALE), as_source(cube, band_axis=band_axis, mask=mask)
     method = _Upscaling(scale, psf, model, source.shape, source.work_device(device))
-    output = Output(out, dtype, overwrite)
-    # The history is written before the values are. A lazy result has not been measured by then.
-    if psf is None and keeps_history(source) and (out is not None or not source.is_lazy):
-        output.check(source, method.result_shape(source.shape))
-        method.fitted = fit(method, source, progress)
-        source = with_findings(source, method.fitted.findings())
-    result: Cube = run(method, source, output, progress)
+    method.reports = psf is None
+    result: Cube = run(method, source, Output(out, dtype, overwrite), progress)
     return result
 
 
@@ -124,10 +119,9 @@ class _Fit(NamedTuple):
 
 class _Upscaling(Enlarging):
     label = "upscaling"
-    fitted: _Fit | None = None  # if that was done ahead
 
     def fit(self, shape: Shape) -> Sequence[Pass]:
-        return [] if self.fitted else [CubeSurvey(shape, self.finish)]
+        return [CubeSurvey(shape, self.finish)]
 
     def finish(self, surveyed: Surveyed) -> _Fit:
         if self.told:
@@ -136,4 +130,4 @@ class _Upscaling(Enlarging):
         return _Fit(surveyed.enlargement(Sensor.of(psf, self.scale)), psf)
 
     def apply(self, fit: _Fit, window: Window, x: Tensor) -> Tensor:
-        return self.enlarged((self.fitted or fit).enlargement, window, x[0].contiguous())
+        return self.enlarged(fit.enlargement, window, x[0].contiguous())

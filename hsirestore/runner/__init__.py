@@ -2,7 +2,7 @@
 
     cube → `Source` → the `Method`'s passes, once → its `apply`, window by window → the caller's kind, or `out`
 
-`_core.method` says what a method is, `running` is the entry, and `loop` and `graph` do the work: here, or on Dask.
+`_core.method` says what a method is. `running` does the work in this process, and `graph` on Dask.
 """
 
 from hsirestore.runner.output import Output

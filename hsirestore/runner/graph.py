@@ -1,90 +1,96 @@
-"""Running on Dask: the same windows and steps as in `loop`, as a graph for any of its schedulers."""
+"""Running on Dask. Each pass is a computation of its own, so that no chunk waits in memory for the next one."""
 
+import pickle
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import reduce
 from itertools import accumulate, count, product
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import uuid4
 
+import cloudpickle
 import dask.array
 import numpy as np
-import torch
-from dask._task_spec import convert_legacy_graph
-from dask.delayed import Delayed
+from dask.base import compute, persist
+from dask.delayed import Delayed, delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 from torch import Tensor
 
 from hsirestore._core.layout import Array
 from hsirestore._core.method import Fitter, Method, Pass, Window
-from hsirestore._core.regions import cut_at, shifted
-from hsirestore.cubes.lazy import is_lazy
+from hsirestore._core.regions import Region, cut_at, shifted
 from hsirestore.cubes.source import Source, as_result
 from hsirestore.runner import steps
-from hsirestore.runner.allocator import reusing_memory
-from hsirestore.runner.rereading import FITTED, is_fit, reread
 
 _MERGED_AT_ONCE = 4  # a part can take tens of megabytes
 
 
-def restore(method: Method, source: Source, groups: Sequence[slice], guide: Source | None) -> Any:
+def fits(method: Fitter, source: Source, groups: Sequence[slice], guide: Source | None) -> Sequence[Any]:
+    """That of each group. Until the last pass, what is known stays with the workers, and on their devices."""
+    known: Sequence[Any] = [None] * len(groups)
+    for step in method.fit(source.shape):
+        graph, needed = _Graph([source], guide), compute(*map(delayed(step.is_needed), known))
+        ends = (
+            graph.concluded(method, step, each, images) if is_needed else graph.constant(each)
+            for each, images, is_needed in zip(known, groups, needed, strict=True)
+        )
+        known = persist(*graph.delayed(list(ends)))
+    return list(compute(*known))
+
+
+def gathered(step: Pass, known: Sequence[Any], sources: Sequence[Source], groups: Sequence[slice]) -> list[Any]:
+    graph = _Graph(sources, None)
+    ends = [graph.concluded(Fitter(), step, each, images) for each, images in zip(known, groups, strict=True)]
+    return list(compute(*graph.delayed(ends)))
+
+
+def restored(method: Method, source: Source, groups: Sequence[slice], fits: Iterable[Any], guide: Source | None) -> Any:
     """The method's result as a Dask array in the caller's layout, with one chunk a window."""
-    graph, windows = _Graph([source], method, guide), method.windows(source.shape)
-    overlaps = steps.Overlaps(windows)
-    for group, images in enumerate(groups):
-        fitted, additions = graph.make_passes(method, images), defaultdict(list)
-        for number, (window, *stored) in enumerate(zip(windows, *graph.read(windows, images, fitted), strict=True)):
-            window = window._replace(images=images)
-            result = graph.task(method.label, _apply, graph.method, fitted, window, *graph.decoding, *stored)
+    graph, windows = _Graph([source], guide), method.windows(source.shape)
+    shared, overlaps = graph.constant(_as_it_is_now(method)), steps.Overlaps(windows)
+    for group, (images, fitted) in enumerate(zip(groups, map(graph.constant, fits), strict=True)):
+        additions = defaultdict(list)
+        for number, window in enumerate(each._replace(images=images) for each in windows):
+            x = graph.read(0, images, window.reads, good_only=False)
+            guides = [graph.read(1, images, window.guide)] if window.guide else []
+            result = graph.task(method.label, steps.apply, shared, fitted, window, x, source.bad_bands, *guides)
             for owner, region in overlaps.spills(window):
                 additions[owner].append(graph.task("overlap", steps.cut_out, result, window, region))
             added = List(*additions.pop(window.owns.corner, []))
             key = (graph.name, group, 0, *divmod(number, len(overlaps.columns) - 1))
             graph.tasks[key] = Task(key, _finish, result, window, added, source.result_dtype, source.kept_nodata)
 
-    chunks = (
-        tuple(images.stop - images.start for images in groups),
-        (method.result_shape(source.shape)[1],),
-        *(tuple(np.diff(edges).tolist()) for edges in (overlaps.rows, overlaps.columns)),
-    )
-    array = dask.array.Array(graph.finished(), graph.name, chunks, dtype=source.result_dtype)
-    return source.turned_back(array)
+    sizes = [[images.stop - images.start for images in groups], [method.result_shape(source.shape)[1]]]
+    chunks = tuple(map(tuple, sizes + [np.diff(edges).tolist() for edges in (overlaps.rows, overlaps.columns)]))
+    return source.turned_back(dask.array.Array(graph.finished(), graph.name, chunks, dtype=source.result_dtype))
 
 
-def fit(method: Fitter, source: Source, images: slice) -> Any:
-    graph = _Graph([source], method)
-    return graph.computed([graph.make_passes(method, images)])[0]
-
-
-def gather(step: Pass, known: Sequence[Any], sources: Sequence[Source], groups: Sequence[slice]) -> list[Any]:
-    """`loop.gather`, on whichever scheduler is in use."""
-    graph = _Graph(sources, None)
-    ends = [graph.make_pass(step, graph.constant(each), images) for each, images in zip(known, groups, strict=True)]
-    return graph.computed(ends)
+def _as_it_is_now(method: Method) -> Any:
+    """A copy, since a network may be trained further before the windows are computed."""
+    try:
+        return pickle.loads(cloudpickle.dumps(method))  # which reaches a network inside a lambda too
+    except (pickle.PicklingError, RuntimeError, TypeError):  # TorchScript can only be copied
+        return deepcopy(method)
 
 
 class _Graph:
     """A graph under construction, over some sources of one size, and perhaps a guide of another."""
 
-    def __init__(self, sources: Sequence[Source], method: Fitter | None, guide: Source | None = None) -> None:
-        self.token, self.numbers = uuid4().hex, count()
+    def __init__(self, sources: Sequence[Source], guide: Source | None) -> None:
+        self.token, self.numbers, self.count = uuid4().hex, count(), len(sources)
         self.name, self.tasks = f"hsirestore-{self.token}", dict[Any, Any]()
-        self.sources, every = sources, [*sources, *([guide] if guide else [])]
-        self.arrays = [_as_dask(source) for source in every]
-        self.upstream = convert_legacy_graph(dict(HighLevelGraph.merge(*(array.dask for array in self.arrays))))
-        self.inputs = list(self.arrays)
-        self.method = self.constant(method)
-        self.decoding = [(source.nodata, source.rescale) for source in every], List(*map(self._bad_bands, every))
+        self.sources = [*sources, *([guide] if guide else [])]
+        self.inputs = list(map(_as_dask, self.sources))
 
     def finished(self) -> HighLevelGraph:
         return HighLevelGraph.from_collections(self.name, self.tasks, self.inputs)
 
-    def computed(self, ends: Sequence[TaskRef | None]) -> list[Any]:
-        self.tasks[self.name] = Task(self.name, list, List(*ends))
-        values: list[Any] = Delayed(self.name, self.finished()).compute()
-        return values
+    def delayed(self, ends: Sequence[TaskRef]) -> list[Delayed]:
+        graph = self.finished()
+        return [Delayed(end.key, graph, layer=self.name) for end in ends]
 
     def task(self, label: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
         key = (f"{label.replace(' ', '-')}-{self.token}", next(self.numbers))
@@ -93,71 +99,41 @@ class _Graph:
 
     def constant(self, value: Any) -> TaskRef:
         """A value that many tasks use, and that is sent to each worker once."""
+        if isinstance(value, Delayed):
+            self.inputs.append(value)
+            return self.task("known", _same, TaskRef(value.key))
         key = (f"constant-{self.token}", next(self.numbers))
         self.tasks[key] = DataNode(key, value)
         return TaskRef(key)
 
-    def make_passes(self, method: Fitter, images: slice) -> TaskRef | None:
-        fitted = None
-        for step in method.fit(self.sources[0].shape):
-            fitted = self.make_pass(step, fitted, images)
-        return fitted
-
-    def make_pass(self, step: Pass, known: TaskRef | None, images: slice) -> TaskRef:
-        """The task that concludes a pass."""
-        windows, shared = step.windows(self.sources[0].shape), (self.method, self.constant(step))
-        parts = [
-            self.task(step.label, _measure, *shared, known, window, *self.decoding, *stored)
-            for window, *stored in zip(windows, *self.read(windows, images, known), strict=True)
-        ]
+    def concluded(self, method: Fitter, step: Pass, known: Any, images: slice) -> TaskRef:
+        """The task that ends a pass."""
+        shared, known, parts = self.constant((method, step)), self.constant(known), []
+        for window in step.windows(self.sources[0].shape):
+            regions = [window.reads] * self.count + ([window.guide] if window.guide else [])
+            values = (self.read(number, images, region) for number, region in enumerate(regions))
+            parts.append(self.task(step.label, _call, shared, type(step).measure, known, window, *values))
         while len(parts) > 1:
             runs = (parts[start : start + _MERGED_AT_ONCE] for start in range(0, len(parts), _MERGED_AT_ONCE))
-            parts = [self.task("merging", _merge, *shared, *run) for run in runs]
-        return self.task(FITTED, _conclude, *shared, known, parts[0])
+            parts = [self.task("merging", _call, shared, _merge, *run) for run in runs]
+        return self.task("concluding", _call, shared, type(step).conclude, known, parts[0])
 
-    def read(self, windows: Sequence[Window], images: slice, known: TaskRef | None) -> list[list[TaskRef]]:
-        """For each source and window, the task that gives its stored values. None starts before it can be used."""
-        wanted = [[window.reads for window in windows]] * len(self.sources)
-        if guide := [window.guide for window in windows if window.guide]:
-            wanted.append(guide)
-        indices = [
-            [(images, slice(0, array.shape[1]), *region) for region in regions]
-            for array, regions in zip(self.arrays, wanted, strict=False)
-        ]
-        plans = [[_pieces(array, index) for index in each] for array, each in zip(self.arrays, indices, strict=False)]
-        chunks = (chunk for plan in plans for pieces in plan for chunk, _, _ in pieces)
-        copies, names = reread(self.upstream, chunks, [known.key] if known and is_fit(known.key) else [])
-        self.tasks |= copies
-
-        def joined(index: tuple[slice, ...], pieces: list[_Piece]) -> TaskRef:
-            # Each chunk is cut where it lies, so that only what the window needs of it travels.
-            cuts = [self.task("cutting", _cut, TaskRef(names.get(chunk, chunk)), part) for chunk, part, _ in pieces]
-            shape = tuple(side.stop - side.start for side in index)
-            return self.task("joining", _join, shape, [piece.place for piece in pieces], *cuts)
-
-        return [list(map(joined, each, plan)) for each, plan in zip(indices, plans, strict=True)]
-
-    def _bad_bands(self, source: Source) -> TaskRef:
-        if not is_lazy(source.bad_bands):
-            return self.constant(source.bad_bands)
-        self.inputs.append(source.bad_bands.rechunk(-1))
-        return TaskRef((self.inputs[-1].name, 0))
-
-
-class _Piece(NamedTuple):
-    chunk: Any  # its key
-    part: tuple[slice, ...]  # of the chunk
-    place: tuple[slice, ...]  # in the window
-
-
-def _pieces(array: Any, index: tuple[slice, ...]) -> list[_Piece]:
-    """What `array[index]` takes from each chunk."""
-    along = []
-    for sizes, side in zip(array.chunks, index, strict=True):
-        edges = [0, *accumulate(sizes)]
-        along.append([(at, shifted(span, -edges[at]), shifted(span, -side.start)) for at, span in cut_at(edges, side)])
-    pieces = (zip(*cuts, strict=True) for cuts in product(*along))
-    return [_Piece((array.name, *chunk), part, place) for chunk, part, place in pieces]
+    def read(self, number: int, images: slice, region: Region, good_only: bool = True) -> Task:
+        """A source's floats, as an argument of a task. Chunks are cut where they lie, so that little travels."""
+        source, array = self.sources[number], self.inputs[number]
+        index, along = (images, slice(0, array.shape[1]), *region), []
+        for sizes, side in zip(array.chunks, index, strict=True):
+            edges = [0, *accumulate(sizes)]
+            along.append(
+                [(at, shifted(part, -edges[at]), shifted(part, -side.start)) for at, part in cut_at(edges, side)]
+            )
+        pieces = [tuple(zip(*cuts, strict=True)) for cuts in product(*along)]
+        cuts = [self.task("cutting", _cut, TaskRef((array.name, *chunk)), part) for chunk, part, _ in pieces]
+        decoding = Source(
+            None, (0, 1, 2, 3), source.nodata, source.bad_bands if good_only else None, rescale=source.rescale
+        )
+        shape = tuple(side.stop - side.start for side in index)
+        return Task(None, _join, decoding, shape, [place for _, _, place in pieces], *cuts)
 
 
 def _as_dask(source: Source) -> Any:
@@ -173,50 +149,27 @@ def _cut(chunk: Any, index: tuple[slice, ...]) -> Array:
     return piece if piece.size == chunk.size else piece.copy()
 
 
-def _join(shape: tuple[int, ...], places: list[tuple[slice, ...]], *pieces: Array) -> Array:
-    if len(pieces) == 1:
-        return pieces[0]
-    whole: Array = np.empty(shape, pieces[0].dtype)
-    if any(map(np.ma.isMaskedArray, pieces)):
-        whole = np.ma.masked_array(whole, fill_value=0)  # a cluster cannot send 16 bits with the default
-    for place, piece in zip(places, pieces, strict=True):
-        whole[place] = piece
-    return whole
+def _join(decoding: Source, shape: tuple[int, ...], places: list[tuple[slice, ...]], *pieces: Array) -> Tensor:
+    whole = pieces[0]
+    if len(pieces) > 1:
+        whole = (np.ma.empty if any(map(np.ma.isMaskedArray, pieces)) else np.empty)(shape, whole.dtype)
+        for place, piece in zip(places, pieces, strict=True):
+            whole[place] = piece
+    return steps.without_bad_bands(replace(decoding, data=whole).read(), decoding.bad_bands)
 
 
-def _floats(stored: Array, nodata: float | None, rescale: Array | None = None) -> Tensor:
-    return Source(stored, (0, 1, 2, 3), nodata, rescale=rescale).read()
+def _call(shared: tuple[Fitter, Pass], function: Callable[..., Any], *arguments: Any) -> Any:
+    method, step = shared
+    with method.settings():
+        return function(step, *arguments)
 
 
-def _settings(method: Fitter | None) -> Any:
-    return torch.no_grad() if method is None else method.settings()
+def _merge(step: Pass, *parts: Any) -> Any:
+    return reduce(step.merge, parts)
 
 
-@reusing_memory()
-def _measure(
-    method: Fitter | None, step: Pass, known: Any, window: Window, decoding: Any, bad: Any, *stored: Array
-) -> Any:
-    if not step.is_needed(known):
-        return None
-    values = (_floats(array, *how) for array, how in zip(stored, decoding, strict=False))
-    with _settings(method):
-        return step.measure(known, window, *map(steps.without_bad_bands, values, bad))
-
-
-def _merge(method: Fitter | None, step: Pass, *parts: Any) -> Any:
-    with _settings(method):
-        return None if parts[0] is None else reduce(step.merge, parts)
-
-
-def _conclude(method: Fitter | None, step: Pass, known: Any, total: Any) -> Any:
-    with _settings(method):
-        return step.conclude(known, total) if step.is_needed(known) else known
-
-
-@reusing_memory()
-def _apply(method: Method, fitted: Any, window: Window, decoding: Any, bad: Any, *stored: Array) -> Tensor:
-    x, *guide = (_floats(array, *how) for array, how in zip(stored, decoding, strict=True))
-    return steps.apply(method, fitted, window, x, bad[0], *map(steps.without_bad_bands, guide, bad[1:]))
+def _same(value: Any) -> Any:
+    return value
 
 
 def _finish(result: Tensor, window: Window, additions: Any, dtype: np.dtype[Any], nodata: float | None) -> Array:

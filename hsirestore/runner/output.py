@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,17 +14,16 @@ from torch import Tensor
 
 from hsirestore._core.checks import check_absent
 from hsirestore._core.layout import Shape, Zoom
+from hsirestore._core.method import square_windows
+from hsirestore._core.regions import ALL
+from hsirestore.cubes.georeferencing import check_same_grid
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.scene import Scene
+from hsirestore.cubes.scene import Scene, around_result, blank
 from hsirestore.cubes.source import Source
-
-
-class Sink(NamedTuple):
-    target: Any  # a tensor or an array in the source's layout, or what fills a scene
-
-    def write(self, index: tuple[slice, ...], values: Any) -> None:
-        """Put part of the result in its place. Both arguments are in the source's layout."""
-        self.target[index] = values
+from hsirestore.cubes.tags import after_work
+from hsirestore.io.raw import scratch
+from hsirestore.io.writing import Storing, check_fits, create, is_whole, stored_as
+from hsirestore.runner.steps import without_bad_bands
 
 
 @dataclass(frozen=True)
@@ -37,36 +36,47 @@ class Output:
     holds_values: bool = True  # otherwise the result is not in the cube's units
     may_spill: bool = False  # without `out`, the result for a large open scene goes to a temporary file
 
-    def __post_init__(self) -> None:
-        if self.dtype is not None and not isinstance(self.out, str | os.PathLike):
-            raise ValueError("dtype is the type of a file, so out must be a path")
-
     def check(self, source: Source, shape: Shape) -> None:
         """Refuse what can be seen to be wrong before any work."""
         if isinstance(self.out, str | os.PathLike):
             check_absent(Path(self.out), self.overwrite)
+        elif self.dtype is not None:
+            raise ValueError("dtype is the type of a file, so out must be a path")
         elif self.out is not None:
             _check_out(self.out, source, shape)
 
     @contextmanager
-    def opened(self, source: Source, shape: Shape, zoom: Zoom) -> Iterator[Sink]:
-        """Check that the result can go there, and yield what takes it. A file appears only if the block succeeds."""
-        self.check(source, shape)
+    def opened(self, source: Source, shape: Shape, zoom: Zoom) -> Iterator[Any]:
+        """Yield what takes slices of the result in the source's layout. A file appears only if the block succeeds."""
         if isinstance(self.out, str | os.PathLike | Scene):
-            from hsirestore.runner.files import storing
-
-            with storing(self.out, source, shape, zoom, self.dtype, self.overwrite, self.holds_values) as target:
-                yield Sink(target)
+            with self._scene(source, shape, zoom) as scene:
+                yield (storing := Storing(scene, source.axes))
+            storing.report()
         elif self.out is not None:
-            yield Sink(self.out)
+            yield self.out
         elif self.may_spill and source.is_large_file:
-            from hsirestore.io.raw import scratch
-
-            yield Sink(scratch(shape[1:], source.result_dtype))
+            yield scratch(shape[1:], source.result_dtype)
         elif isinstance(source.data, Tensor):
-            yield Sink(torch.empty(source.in_layout(shape), dtype=source.result_dtype, device=source.device))
+            yield torch.empty(source.in_layout(shape), dtype=source.result_dtype, device=source.device)
         else:
-            yield Sink(np.empty(source.in_layout(shape), source.result_dtype))
+            yield np.empty(source.in_layout(shape), source.result_dtype)
+
+    def _scene(self, source: Source, shape: Shape, zoom: Zoom) -> Any:
+        if source.batched:
+            raise ValueError(f"a file or a scene holds one image, but cube is a batch of {shape[0]}")
+        own, dtype = source.describe(), self.out.data.dtype if isinstance(self.out, Scene) else self.dtype
+        floats = own.data.dtype if isinstance(source.data, Tensor) else source.result_dtype
+        is_valid = source.mask is None and is_whole(source.data)
+        like = stored_as(own, floats if dtype is None else dtype, source.glimpse, is_valid)
+        like = around_result(like, blank(shape[1:], like.data.dtype), zoom)
+        if isinstance(self.out, Scene):  # it must be able to stand in for the file that a path would make
+            check_same_grid(self.out.metadata, like.metadata, *shape[2:], names=("out", "the result"))
+            return nullcontext(self.out)
+        if self.holds_values and shape[1] == source.shape[1]:
+            parts = (source.read(ALL, window.reads) for window in square_windows(source.shape))
+            good = (without_bad_bands(x, source.bad_bands).numpy(force=True) for x in parts)
+            check_fits(like.data.dtype, own.data.dtype, good)
+        return create(self.out, replace(like, tags=after_work(like.tags, source.work)), overwrite=self.overwrite)
 
 
 def _check_out(out: Any, source: Source, shape: Shape) -> None:

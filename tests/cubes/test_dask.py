@@ -1,6 +1,7 @@
 """Lazy cubes, on Dask's local schedulers and on a real cluster."""
 
 import os
+import re
 import runpy
 import sys
 import threading
@@ -80,7 +81,8 @@ def test_a_lazy_result_equals_the_one_in_memory(name, chunks):
     array = striped().to_xarray()
     with Tasks() as tasks:
         lazy = FUNCTIONS[name](array.chunk(dict(zip(array.dims, chunks, strict=True))))
-    assert not tasks.counts
+    assert not tasks.counts["hsirestore"]  # the windows of the result
+    assert bool(tasks.counts["cutting"]) == (name not in ("downsample", "downsample by a kernel", "resize"))
     assert lazy.data.npartitions > 3
     xr.testing.assert_allclose(lazy.compute(), FUNCTIONS[name](array), atol=0.02)
     assert MIXING.training
@@ -99,18 +101,35 @@ def test_a_bare_batch_with_its_bands_last_and_a_mask(lazy_mask):
 
 
 @pytest.mark.usefixtures("_small_windows")
-def test_each_fit_runs_once_and_no_pass_holds_the_cube(monkeypatch):
-    scene, surveys, reads = striped(), [], []
-    units = survey.Units
-    monkeypatch.setattr(survey, "Units", lambda *given: surveys.append(1) or units(*given))
-    data = da.from_array(scene.data, (-1, 35, -1)).map_blocks(
-        lambda x: reads.append(len(surveys)) or x, meta=scene.data
+@pytest.mark.parametrize("restore", [denoise, inpaint, FUNCTIONS["upscale"]], ids=["denoise", "inpaint", "upscale"])
+def test_the_call_fits_and_each_slice_then_reads_only_what_it_needs(restore):
+    scene, reads = striped(96), []
+    data = da.from_array(scene.data, (-1, 8, -1)).map_blocks(
+        lambda x, block_id: reads.append(block_id[1]) or x, meta=scene.data
     )
-    lazy = upscale(denoise(replace(scene, data=data)), 2, model=SMALL)
-    found = lazy.data.compute()
-    # Two surveys, two searches for stripes and the windows, of which the last run again for `upscale`'s own.
-    assert (len(surveys), reads) == (2, [0] * 2 + [1] * 8 + [2] * 2)
-    np.testing.assert_allclose(found, upscale(denoise(scene), 2, model=SMALL).data, atol=0.1)
+    lazy, expected = restore(replace(scene, data=data)).data, restore(scene).data
+    assert len(set(Counter(reads).values())) == 1  # each pass reads each chunk once
+    for rows, unread in ((slice(2), 11), (slice(-2, None), 0)):
+        reads.clear()
+        with Tasks() as tasks:
+            np.testing.assert_allclose(lazy[:, rows, :2], expected[:, rows, :2], atol=0.1)
+        assert (len(reads), unread in reads, tasks.counts["concluding"]) == (len(set(reads)), False, 0)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("kind", ["module", "lambda", "script"])
+def test_a_lazy_result_has_the_weights_of_its_call(kind):
+    network, x = nn.Conv2d(2, 2, 1), torch.rand(2, 9, 9)
+    model = {"module": network, "lambda": lambda x: network(x), "script": torch.jit.trace(network, x[None])}[kind]
+    lazy, expected = tiled(model, da.from_array(x.numpy(), 4), tile=6, overlap=2, band_axis=0), network(x).detach()
+    nn.init.zeros_(network.weight)
+    np.testing.assert_allclose(lazy, expected, atol=1e-6)
+
+
+def test_only_public_names_of_dask_are_used():
+    source = "".join(path.read_text() for path in (ROOT / "hsirestore").rglob("*.py"))
+    assert "from dask.task_spec import" in source
+    assert not re.findall(r"\b(?:dask|distributed)[\w.]*(?:\.| import (?:\w+, )*)_\w+", source)
 
 
 def test_a_model_stays_in_evaluation_mode_until_the_last_thread_is_done():
@@ -153,10 +172,10 @@ def test_maps_pictures_and_files_of_a_lazy_cube():
     for use in (plot.false_colour, partial(metrics.evaluate, target=array, data_range=1e4)):
         with Tasks() as tasks:
             use(upscale(lazy[:, ::2, ::2], 2, model=SMALL)[:, :70, :45].drop_vars(["x", "y", "spatial_ref"]))
-        assert tasks.counts["hsirestore-fitted"] <= 2  # upscale's, and the scores' own
+        assert tasks.counts["surveying"] == 2  # one pass over the two windows of the small cube
     with Tasks() as tasks:
         io.write("a.bip", denoise(lazy))
-    assert sum(count for name, count in tasks.counts.items() if "fitted" in name) == 4  # one for each pass
+    assert tasks.counts["surveying"] == 6 <= tasks.counts["finding-stripes"] <= 12  # each pass has six windows
     np.testing.assert_allclose(estimate_noise(lazy).sigma, estimate_noise(array).sigma, rtol=1e-4)
     denoise(lazy, out="b.tif")
     filled = denoise(lazy, out=np.empty(array.shape, "f4"))
@@ -219,7 +238,7 @@ def test_bad_input_is_named_at_the_call_or_with_the_values():
         (lambda: degrade.gaussian_noise(cube, -1, band_axis=0), "sigma"),
         (lambda: degrade.impulse_noise(cube, bands=[3], band_axis=0), "an index in bands"),
         (lambda: degrade.impulse_noise(cube, band_axis=0).compute(), "reaches 50"),
-        (lambda: denoise(cube * np.inf, band_axis=0).compute(), "infinity"),
+        (lambda: denoise(cube * np.inf, band_axis=0), "infinity"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()
@@ -248,7 +267,7 @@ class TestOnACluster:
         with get_task_stream(client) as stream:
             found = denoise(array.chunk(band=6, y=100, x=20)).compute()
         assert np.abs(found - denoise(array)).mean() < 0.2  # a thousandth of the noise; other threads round otherwise
-        assert sum("fitted" in str(task["key"]) for task in stream.data) == 4
+        assert sum("concluding" in str(task["key"]) for task in stream.data) in (2, 3)  # a survey, and stripes
         assert len({task["worker"] for task in stream.data}) == 2
         assert os.getpid() not in client.run(os.getpid).values()
 
@@ -264,7 +283,7 @@ class TestOnACluster:
         array.chunk(y=400).data.to_zarr(store)
         held = denoise(da.from_zarr(store), band_axis=0).persist()
         wait(held)
-        assert client.run_on_scheduler(are_held_back) == [True] * 2 * 5  # chunks, and passes
+        assert client.run_on_scheduler(are_held_back) == [True] * 2
 
     @pytest.mark.parametrize(
         "prepare",

@@ -79,7 +79,7 @@ def test_a_scene_survives_xarray_and_gives_the_same_result_there(changes):
     assert_same(io.Scene.from_xarray(scene.to_xarray()), scene)
     large = degrade.bicubic_upsample(scene, 2)
     assert_same(io.Scene.from_xarray(large.to_xarray()), large)
-    assert_same(io.Scene.from_xarray(degrade.bicubic_upsample(scene.to_xarray(), 2)), replace(large, tags=None))
+    assert_same(io.Scene.from_xarray(degrade.bicubic_upsample(scene.to_xarray(), 2)), large)
 
 
 def test_rioxarray_understands_our_arrays():
@@ -102,7 +102,7 @@ def test_dimensions_are_found_by_name(order, name):
     options = {"band_axis": order.index("band")} if name == "channel" else {}
     result = denoise(turned, mask=array.sel(band=1) < 8000, **options)
     expected = denoise(array, mask=array.values[0] < 8000)
-    xr.testing.assert_identical(result, expected.transpose(*order).rename(band=name))
+    xr.testing.assert_equal(result, expected.transpose(*order).rename(band=name))
     assert metrics.rmse(turned, array, **options) == 0
     np.testing.assert_array_equal(plot.false_colour(turned, **options), plot.false_colour(array))
 
@@ -119,7 +119,7 @@ def test_no_data_is_found_wherever_it_is_stated(key):
     array = array.rio.set_nodata(-1) if key == "set_nodata" else array.assign_attrs({key: -1})
     result = degrade.gaussian_noise(array, 0)
     np.testing.assert_array_equal(result, [[[5, np.nan]]])
-    assert (result.attrs, result.encoding) == ({}, {"_FillValue": -1})
+    assert (list(result.attrs), result.encoding) == (["hsirestore history"], {"_FillValue": -1})
 
 
 def test_an_unpacked_value_that_equals_the_old_fill_stays_valid():
@@ -138,7 +138,7 @@ def test_every_coordinate_follows_the_new_grid():
     }
     array = xr.DataArray(np.ones((2, 2, 2)), coords, ("line", "sample", "wavelength"), "radiance", {"sensor": "mine"})
     result = degrade.bicubic_upsample(array, 2)
-    assert (result.name, result.attrs, result.label.values.tolist()) == ("radiance", array.attrs, list("aabb"))
+    assert (result.name, result.attrs["sensor"], result.label.values.tolist()) == ("radiance", "mine", list("aabb"))
     assert result.line.values.tolist() == [-0.25, 0.25, 0.75, 1.25]
     assert result.time.values.astype("datetime64[s]").astype(int).tolist() == [-1, 1, 3, 5]
     assert result.lon.values[:, 0].tolist() == [178.5, 179.5, 180.5, 181.5]
@@ -192,3 +192,31 @@ def test_bad_input_is_named():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+@pytest.mark.parametrize(
+    "numbers", [None, np.arange(8), np.arange(1, 9), np.arange(8) + 0.5, list("abcdefgh")], ids=str
+)
+@pytest.mark.parametrize("chosen", [slice(None), slice(2, 6), slice(None, None, -1), slice(4), slice(4, None)], ids=str)
+def test_wavelengths_in_attributes_are_the_right_ones_or_none(numbers, chosen):
+    centres = np.arange(400.0, 1200, 100)
+    array = xr.DataArray(
+        np.tile(centres[:, None, None], (2, 2)), dims=("band", "y", "x"), attrs={"wavelength": centres}
+    )
+    array = array.rio.write_crs(32633).assign_coords({} if numbers is None else {"band": numbers})
+    for part in (array.isel(band=chosen), degrade.gaussian_noise(array.isel(band=chosen), 0)):
+        scene = io.Scene.from_xarray(part)
+        assert scene.wavelengths is not None or chosen != slice(None)
+        assert scene.wavelengths is None or scene.wavelengths.tolist() == scene.data[:, 0, 0].tolist()
+
+
+@pytest.mark.parametrize("chunks", [None, {}])
+def test_an_array_gets_the_history_that_a_scene_gets(chunks):
+    scene = mapped_scene(side=12)
+    array = scene.to_xarray() if chunks is None else scene.to_xarray().chunk(chunks)
+    io.write("a.tif", upscale(denoise(array, strength=0.5), 2))
+    history = io.read("a.tif").tags["hsirestore history"]
+    assert history == upscale(denoise(scene, strength=0.5), 2).tags["hsirestore history"]
+    assert "denoise(strength: 0.5" in history
+    assert " found psf" in history
+    assert "hsirestore history" not in array.attrs

@@ -196,8 +196,83 @@ def test_a_turned_grid_keeps_its_tie_point_and_square_axes():
     np.testing.assert_allclose(grid @ [8, 8, 1], [500000, 4e6], rtol=1e-15)
     np.testing.assert_allclose(grid[:, :2], [[5 * 3**0.5, 10], [5, -10 * 3**0.5]])
     assert rasterio.CRS.from_wkt(scene.crs).to_epsg() == 32633
-    io.write("b.img", scene)
-    assert io.read("b.img").transform == pytest.approx(scene.transform, rel=1e-14)
+    with pytest.raises(ValueError, match="a turned one of oblong pixels; write a GeoTIFF"):
+        io.write("b.img", scene)
+
+
+@given(st.floats(-179, 179), st.floats(0.1, 100))
+def test_gdal_and_we_agree_on_any_turned_grid_that_we_write(angle, side):
+    cos, sin = side * np.cos(np.radians(angle)), side * np.sin(np.radians(angle))
+    grid = (cos, sin, 5e5, sin, -cos, 4e6)
+    io.write("a.img", io.Scene(CUBE, crs="EPSG:32633", transform=grid), overwrite=True)
+    with rasterio.open("a.img") as dataset:
+        for found in (dataset.transform, io.read("a.img").transform):
+            assert tuple(found)[:6] == pytest.approx(grid, abs=1e-9)
+
+
+GRID = "1, 1, 500000, 4000000, 2.5, 2.5"
+
+
+@pytest.mark.parametrize(
+    ("map_info", "code"),
+    [
+        (f"UTM, {GRID}, 33, North, WGS-84, units=Meters", 32633),
+        (f"utm,{GRID.replace(' ', '')},33.0,south,WGS 84,Units = metres,", 32733),
+        (f"UTM, {GRID}, 15, North, NAD83", 26915),
+        (f"UTM, {GRID}, 15, N, North America 1983", 26915),
+        (f"UTM, {GRID}, 11, North, NAD-27", 26711),
+        (f"UTM, {GRID}, 33, North, ED50", 23033),
+        (f"UTM, {GRID}, 33, North, European 1950 Mean", 23033),
+        (f"UTM, {GRID}, 33, North, ETRS89", 25833),
+        (f"UTM, {GRID}, 55, South, Geocentric Datum of Australia 1994", 28355),
+        (f"UTM, {GRID}, 15, T, WGS-84, units  meters", 32615),
+        (f"UTM, {GRID}, 56, H, WGS-84", 32756),
+        (f"UTM, {GRID}, 18, North, WGS-84, units=Meters, 0", 32618),
+        (f"Geographic Lat/Lon, {GRID}, WGS-84, units=Degrees", 4326),
+        (f"Geographic Lat/Lon, {GRID}, ETRS89", 4258),
+        (f"Geographic Lat/Lon, {GRID}", 4326),
+        (f"Arbitrary, {GRID}, 0, North", None),
+    ],
+)
+def test_each_field_of_map_info_is_read(map_info, code):
+    scene = io.read(envi(f"{HEADER}map info = {{{map_info}}}"))
+    assert scene.transform == (2.5, 0, 5e5, 0, -2.5, 4e6)
+    assert (scene.crs and rasterio.CRS.from_wkt(scene.crs).to_epsg(100)) == code
+
+
+def test_the_units_and_the_datum_of_any_projection_count():
+    feet = io.read(envi(f"{HEADER}map info = {{UTM, {GRID}, 15, North, NAD83, units feet}}"))
+    assert rasterio.CRS.from_wkt(feet.crs).to_dict().items() >= {"lon_0": -93, "datum": "NAD83", "units": "ft"}.items()
+    albers = "projection info = {9, 6378137, 6356752.3, 23, -96, 0, 0, 29.5, 45.5, NAD83, Albers, units=Meters}"
+    scene = io.read(envi(f"{HEADER}map info = {{Albers, {GRID}}}\n{albers}"))
+    assert rasterio.CRS.from_wkt(scene.crs).to_epsg() == 5070
+    with pytest.warns(UserWarning, match="no datum"):
+        assert "NAD27" in io.read(envi(f"{HEADER}map info = {{UTM, {GRID}, 11, North}}")).crs
+
+
+@pytest.mark.parametrize(
+    ("map_info", "message"),
+    [
+        ("UTM, 1, 1, 500000, 4000000, 2,5, 2,5, 33, North, WGS-84", "map info must give .* decimal points"),
+        ("UTM, 1, 1, 500000,5, 4000000, 2, 2, North, WGS-84", "map info must give .* decimal points"),
+        ("Geographic Lat/Lon, 1, 1, 12,5, 52, 1, 1, WGS-84", "map info must give .* decimal points"),
+        ("Geographic Lat/Lon,1,1,12,5,52,1,1,WGS-84", "map info must give a name, six numbers"),
+        ("UTM,1,1,500000,4000000,2,5,2,5,33,North,WGS-84", "map info must give a name, six numbers"),
+        ("UTM, 1, 1, 500000, 4000000, 0, 2, 33, North, WGS-84", "map info must give a name, six numbers"),
+        (f"UTM, {GRID}, North, WGS-84", "and any zone"),
+        (f"UTM, {GRID}, 61, North, WGS-84", "zone in map info must be from 1 to 60"),
+        (f"UTM, {GRID}, 33, WGS-84", "North or South after the UTM zone, got 'WGS-84'"),
+        (f"UTM, {GRID}, 33, S, WGS-84", "North or South after the UTM zone, got 'S'"),
+        (f"UTM, {GRID}, 33, North, Tokyo mean", "unknown datum 'Tokyo mean'"),
+        (f"UTM, {GRID}, 33, North, WGS-84, units=furlongs", "unknown field 'furlongs'"),
+        (f"UTM, {GRID}, 33, North, WGS-84, Feet", "unknown field 'Feet'"),
+        (f"UTM, {GRID}, 33, North, WGS-84, rot=30", "unknown field 'rot=30'"),
+        (f"UTM, {GRID}, 33, North, WGS-84, rotation=12,5", "unknown field '5'"),
+    ],
+)
+def test_no_field_of_map_info_is_guessed(map_info, message):
+    with pytest.raises(ValueError, match=message):
+        io.read(envi(f"{HEADER}map info = {{{map_info}}}"))
 
 
 @pytest.mark.parametrize("transform", [(30, 0, 6e5, 0, -20, 4e6), (3, 4, 1e5, 4, -3, 4e6), (2, 0, 5, 0, 3, 7)])

@@ -1,6 +1,8 @@
 """TIFF as other programs write it, PNG, and folders of images."""
 
+import json
 import os
+from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -166,3 +168,58 @@ def test_only_compressed_tiles_are_unpacked_for_thin_strips(compression, copies,
         for top in range(0, 256, 32):
             np.testing.assert_array_equal(scene.data[:, top : top + 32], data[:, top : top + 32])
     assert scratch.call_count == copies
+
+
+CENTRES, WIDTHS = [418.24, 550.5, 2445.53], [6.99, 5.5, 7.16]
+
+
+def on_each_band(dataset, ns=None, centre="wavelength", good="bbl"):
+    for band in dataset.indexes:
+        dataset.update_tags(band, ns, **{centre: CENTRES[band - 1], "fwhm": WIDTHS[band - 1]})
+    dataset.update_tags(2, ns, **{good: 0})  # the others have no such tag
+
+
+def as_lists(dataset, ns="ENVI", key="wavelength_units"):
+    lists = {"wavelength": np.divide(CENTRES, 1000), "fwhm": np.divide(WIDTHS, 1000), "bbl": [1, 0, 1]}
+    dataset.update_tags(ns=ns, **{name: f"{{{', '.join(map(str, x))}}}" for name, x in lists.items()}, **{key: "um"})
+
+
+def in_a_header(_):
+    Path("a.hdr").write_text(f"ENVI\nwavelength = {CENTRES}\nfwhm = {WIDTHS}\nbbl = [1, 0, 1]")
+
+
+def in_stac(_):
+    bands = zip(CENTRES, WIDTHS, [1, 0, 1], strict=True)
+    keys = ("center_wavelength", "full_width_half_max", "enmapbox:bad_band_multiplier")
+    listed = [dict(zip(keys, (centre / 1000, width / 1000, good), strict=True)) for centre, width, good in bands]
+    Path("a.tif.stac.json").write_text(json.dumps({"properties": {"eo:bands": listed}}))
+
+
+@pytest.mark.parametrize(
+    "tag",
+    [
+        on_each_band,
+        partial(on_each_band, ns="ENVI", centre="Wavelength"),
+        partial(on_each_band, good="bad band multiplier"),
+        as_lists,
+        partial(as_lists, ns=None, key="wavelength units"),
+        in_a_header,
+        in_stac,
+    ],
+)
+def test_what_other_tools_say_of_the_bands_wins_over_gdals_rounded_tags(tag):
+    with rasterio.open("a.tif", "w", "GTiff", 30, 20, 3, dtype="uint16") as dataset:
+        for band, (centre, width) in enumerate(zip(CENTRES, WIDTHS, strict=True), 1):
+            dataset.update_tags(
+                band, "IMAGERY", CENTRAL_WAVELENGTH_UM=f"{centre / 1e3:.3f}", FWHM_UM=f"{width / 1e3:.3f}"
+            )
+        tag(dataset)
+    scene = io.read("a.tif")
+    assert (scene.wavelengths.tolist(), scene.fwhm.tolist(), scene.bad_bands.tolist()) == (CENTRES, WIDTHS, [0, 1, 0])
+
+
+@pytest.mark.parametrize("name", ["{} Nanometers", "band 1 ({} Nanometers)"])
+def test_wavelengths_in_the_names_that_gdal_gives_bands(name):
+    with rasterio.open("a.tif", "w", "GTiff", 30, 20, 3, dtype="uint16") as dataset:
+        dataset.descriptions = [name.format(centre) for centre in CENTRES]
+    assert io.read("a.tif").wavelengths.tolist() == CENTRES

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 from dataclasses import replace
+from pathlib import Path
 
 import h5netcdf
 import h5py
@@ -215,3 +217,128 @@ def test_gdal_and_xarray_open_our_netcdf(place):
         np.testing.assert_allclose(array, scene.values() * 1e-4, rtol=1e-6)
         assert (array.wavelength.values.tolist(), array.rio.crs) == (scene.wavelengths.tolist(), scene.crs)
         assert io.Scene.from_xarray(array).transform == io.read("a.nc").transform == scene.transform
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "parameters"),
+    [
+        (3035, "lambert_azimuthal_equal_area", {"latitude_of_projection_origin": 52, "false_easting": 4321000}),
+        (5070, "albers_conical_equal_area", {"standard_parallel": [29.5, 45.5], "longitude_of_central_meridian": -96}),
+        (3413, "polar_stereographic", {"standard_parallel": 70, "latitude_of_projection_origin": 90}),
+        (32633, "transverse_mercator", {"longitude_of_central_meridian": 15}),
+    ],
+)
+def test_our_netcdf_names_its_projection_as_cf_does(code, name, parameters):
+    io.write("a.nc", mapped_scene(crs=f"EPSG:{code}"))
+    with h5netcdf.File("a.nc") as file:
+        attrs, axes = dict(file["spatial_ref"].attrs), [file[axis].attrs["standard_name"] for axis in "xy"]
+    assert (attrs["grid_mapping_name"], axes) == (name, ["projection_x_coordinate", "projection_y_coordinate"])
+    np.testing.assert_equal({key: attrs[key] for key in parameters}, parameters)
+
+
+def tanager(kind, field):
+    with h5py.File("tanager.h5", "w") as file:
+        group = file.create_group(f"HDFEOS/{kind}/HYP")
+        group.attrs.update(strip_id="20250101_1_strip", **({"epsg_code": 32611} if kind == "GRIDS" else {}))
+        cube = group.create_dataset(f"Data Fields/{field}", data=np.where(CUBE, CUBE, -9999).astype("f4"))
+        cube.attrs.update(wavelengths=np.float32(CENTRES), fwhm=np.float32([5.2] * 5), _FillValue=np.float32(-9999))
+        if field == "surface_reflectance":
+            cube.attrs["good_wavelengths"] = np.uint8([1, 1, 0, 0, 1])
+            group[f"Data Fields/{field}_uncertainty"] = CUBE / 100
+        group["Data Fields/nodata_pixels"] = CUBE[0] == 0
+        if kind == "SWATHS":
+            rows, columns = np.indices((3, 4))
+            group["Geolocation Fields/Latitude"], group["Geolocation Fields/Longitude"] = 40.0 - rows, columns - 100.0
+        file["HDFEOS INFORMATION/StructMetadata.0"] = np.bytes_(
+            'GROUP=GridStructure\n\tGROUP=GRID_1\n\t\tGridName="HYP"\n\t\tXDim=4\n\t\tYDim=3\n'
+            "\t\tUpperLeftPointMtrs=(500010.000000,4000020.000000)\n\t\tLowerRightMtrs=(500130.000000,3999930.000000)\n"
+            "\t\tProjection=HE5_GCTP_UTM\n\t\tZoneCode=11\n\t\tSphereCode=12\n\t\tGridOrigin=HE5_HDFE_GD_UL\n"
+            "\t\tGROUP=Dimension\n\t\tEND_GROUP=Dimension\n\t\tGROUP=DataField\n\t\t\tOBJECT=DataField_1\n"
+            f'\t\t\t\tDataFieldName="{field}"\n\t\t\t\tDimList=("Band","YDim","XDim")\n\t\t\tEND_OBJECT=DataField_1\n'
+            "\t\tEND_GROUP=DataField\n\tEND_GROUP=GRID_1\nEND_GROUP=GridStructure\nEND\n"
+        )
+    return "tanager.h5"
+
+
+@pytest.mark.parametrize("field", ["surface_reflectance", "toa_radiance"])
+@pytest.mark.parametrize("kind", ["GRIDS", "SWATHS"])
+def test_tanager(kind, field):
+    assert main(["convert", tanager(kind, field), "a.tif"]) == 0
+    for scene in (io.read("tanager.h5"), io.read("a.tif"), io.read("tanager.h5", variable=field)):
+        np.testing.assert_array_equal(scene.values(), np.where(CUBE, CUBE, np.nan))
+        assert (scene.wavelengths.tolist(), scene.fwhm[0], scene.tags["strip_id"][:4]) == (CENTRES, 5.2, "2025")
+        assert field == "toa_radiance" or scene.bad_bands.nonzero()[0].tolist() == [2, 3]
+        if kind == "GRIDS":
+            assert (scene.crs, scene.transform) == (rasterio.CRS.from_epsg(32611), (30, 0, 500010, 0, -30, 4000020))
+        else:
+            assert (scene.transform, len(scene.gcps), scene.gcps[-1]) == (None, 12, (2.5, 3.5, -97, 38, 0))
+    if (kind, field) == ("GRIDS", "surface_reflectance"):
+        assert io.read("tanager.h5", variable=f"{field}_uncertainty").bounds == scene.bounds
+
+
+STEM = "product/ENMAP01-____L2A-DT0000001867_20220724T104526Z_008_V010302_20230628T165614Z"
+
+
+def enmap(name="METADATA.XML", **images):
+    os.makedirs("product", exist_ok=True)
+    bands = "".join(
+        f'<bandID number="{n + 1}"><wavelengthCenterOfBand>{CENTRES[n]}</wavelengthCenterOfBand><FWHMOfBand>6.99'
+        f"</FWHMOfBand><GainOfBand>{n + 1}e-4</GainOfBand><OffsetOfBand>{n / 8}</OffsetOfBand></bandID>"
+        for n in range(5)
+    )
+    means = "".join(f'<bandID number="{n + 1}"><mean>{-1000000 if n == 2 else 9}</mean></bandID>' for n in range(5))
+    Path(f"{STEM}-{name}").write_text(
+        f"<level_X><base><level>L2A</level></base><product><bandStatistics>{means}</bandStatistics></product>"
+        f"<specific><backgroundValue>0</backgroundValue><numberOfVNIRBands>2</numberOfVNIRBands>"
+        f"<bandCharacterisation>{bands}</bandCharacterisation></specific></level_X>"
+    )
+    for ending, data in images.items():
+        io.write(f"{STEM}-{ending}", io.Scene(data, crs="EPSG:32633", transform=(30, 0, 600, 0, -30, 900)))
+    io.write(f"{STEM}-QL_QUALITY_CLOUD.TIF", io.Scene(CUBE[:1]), overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "image"),
+    [
+        ("METADATA.XML", "SPECTRAL_IMAGE.TIF"),
+        ("METADATA.xml", "SPECTRAL_IMAGE_COG.tiff"),
+        ("METADATA.XML", "SPECTRAL_IMAGE.BSQ"),
+    ],
+)
+def test_enmap(metadata, image, capsys):
+    enmap(metadata, **{image: CUBE})
+    assert main(["convert", f"{STEM}-{metadata}", "--out-dir", "out"]) == 0
+    for path in (f"{STEM}-{image}", f"{STEM}-{metadata}", "product", f"{STEM}-{image}".replace("product", "out")):
+        scene = io.read(path)
+        np.testing.assert_array_equal(scene.data, CUBE)
+        assert (scene.wavelengths.tolist(), scene.fwhm[4], scene.bad_bands.nonzero()[0].tolist()) == (
+            CENTRES,
+            6.99,
+            [2],
+        )
+        assert (scene.scale_factor[1], scene.offset[4], scene.nodata, scene.bounds[0]) == (2e-4, 0.5, 0, 600)
+        assert scene.tags["processing level"] == "L2A"
+    assert main(["convert", f"{STEM}-{metadata}", f"{STEM}-{image}", "--overwrite"]) == 1
+    assert "would destroy the input" in capsys.readouterr().err
+
+
+def test_enmap_at_level_1b_has_an_image_for_each_detector():
+    enmap(**{"SPECTRAL_IMAGE_VNIR.TIF": CUBE[:2], "SPECTRAL_IMAGE_SWIR.TIF": CUBE[2:]})
+    with pytest.raises(ValueError, match="variable as vnir or swir"):
+        io.read("product")
+    assert io.read(f"{STEM}-SPECTRAL_IMAGE_VNIR.TIF").wavelengths.tolist() == CENTRES[:2]
+    swir = io.read("product", variable="swir")
+    assert (swir.wavelengths.tolist(), swir.scale_factor[0], swir.bad_bands[0]) == (CENTRES[2:], 3e-4, True)
+
+
+def test_enmaps_metadata_is_not_forced_on_another_image():
+    enmap(**{"SPECTRAL_IMAGE.TIF": CUBE[:4], "SPECTRAL_IMAGE.BIL": CUBE / 1e4})
+    with pytest.raises(ValueError, match=r"4 bands, which are not those that .*METADATA\.XML describes"):
+        io.read(f"{STEM}-SPECTRAL_IMAGE.TIF")
+    assert io.read(f"{STEM}-SPECTRAL_IMAGE.BIL").scale_factor is None
+    Path(f"{STEM}-METADATA.XML").write_text("<level_X>")
+    with pytest.raises(ValueError, match=r"METADATA\.XML is damaged"):
+        io.read(f"{STEM}-SPECTRAL_IMAGE.BIL")
+    os.remove(f"{STEM}-METADATA.XML")
+    with pytest.warns(UserWarning, match="METADATA.XML beside it"):
+        io.read(f"{STEM}-SPECTRAL_IMAGE.TIF")

@@ -1,0 +1,80 @@
+"""What GDAL's tools and the EnMAP-Box say of an image's bands, wherever they put it."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hsirestore.cubes.scene import unit_fields
+from hsirestore.cubes.tags import as_text, canonical, is_interpreted, tags_among
+from hsirestore.cubes.wavelengths import to_nanometres
+
+_SYNONYMS = {"wavelengths": "wavelength", "badbandmultiplier": "bbl", "enmapboxbadbandmultiplier": "bbl"}
+_SYNONYMS |= {"centerwavelength": "wavelength", "fullwidthhalfmax": "fwhm", "wavelengthunit": "wavelengthunits"}
+_IN_A_NAME = re.compile(r"(?i)(?:.*\()?(\d+\.?\d*) ((?:nano|micro)meters)\)?")  # as GDAL names ENVI's bands
+
+
+def band_fields(dataset: Any, numbers: list[int], path: Path) -> dict[str, Any]:
+    """The fields of a `Scene` for these bands, but for its no-data and its place."""
+    sources = list(_sources(dataset, numbers, path))
+
+    def first(key: str, default: Any = None) -> tuple[Any, Any]:
+        """The values of the first source that has them for every band, and their unit."""
+        for bands in sources:
+            values = [band.get(key, default) for band in bands]
+            if None not in values and any(key in band for band in bands):
+                units = (source[0].get("wavelengthunits") for source in (bands, *sources[:-1]))
+                return np.array(values, np.float64), next(filter(None, units), None)
+        return None, None
+
+    (centres, unit), (widths, own_unit), (good, _) = first("wavelength"), first("fwhm"), first("bbl", 1)
+    names, gains, offsets = (
+        [x[n - 1] for n in numbers] for x in (dataset.descriptions, dataset.scales, dataset.offsets)
+    )
+    bands = [{key.lower(): x for key, x in (dataset.tags(n) | dataset.tags(n, ns="IMAGERY")).items()} for n in numbers]
+    common = [key for key in bands[0] if all(key in band for band in bands) and not key.endswith("_um")]
+    listed = {key: [band[key] for band in bands] for key in common if not key.startswith("statistics_")}
+    per_band = {key: as_text(x[:1] if len({*x}) == 1 else x) for key, x in listed.items() if not is_interpreted(key)}
+    return {
+        "wavelengths": None if centres is None else to_nanometres(centres, unit),
+        "fwhm": None if widths is None else to_nanometres(widths, own_unit, centres),
+        "bad_bands": None if good is None else good == 0,
+        "band_names": [name or "" for name in names] if any(names) else None,
+        "reflectance_scale": _plain(dataset.tags(ns="ENVI") | dataset.tags()).get("reflectancescalefactor"),
+        **unit_fields(gains, offsets),
+        "tags": tags_among(per_band | dataset.tags(ns="IMAGERY") | dataset.tags()),
+    }
+
+
+def _sources(dataset: Any, numbers: list[int], path: Path) -> Iterator[list[dict[str, Any]]]:
+    """Each has the tags of every band. GDAL's own come last, since they are rounded to a nanometre."""
+    sidecar = Path(f"{path}.stac.json")
+    stac = json.loads(sidecar.read_bytes()).get("properties", {}) if sidecar.is_file() else {}
+    if len(stac.get("eo:bands", [])) == dataset.count:
+        yield [_plain(stac["eo:bands"][n - 1]) | {"wavelengthunits": "um"} for n in numbers]
+    yield [
+        _plain({k: x for ns in (*dataset.tag_namespaces(n), None) for k, x in dataset.tags(n, ns).items()})
+        for n in numbers
+    ]
+    domains = [name for name in dataset.tag_namespaces() if not name.startswith(("xml:", "json:"))]
+    for tags in map(_plain, (stac.get("envi:metadata", {}), *(dataset.tags(ns=name) for name in (None, *domains)))):
+        lists = {
+            key: x.strip("{}[] ").replace(",", " ").split() if isinstance(x, str) else x for key, x in tags.items()
+        }
+        own = {key: lists[key] for key in ("wavelength", "fwhm", "bbl") if np.size(lists.get(key, [])) == dataset.count}
+        yield [
+            {"wavelengthunits": tags.get("wavelengthunits")} | {k: x[n - 1] for k, x in own.items()} for n in numbers
+        ]
+    named = (_IN_A_NAME.fullmatch(dataset.descriptions[n - 1] or "") for n in numbers)
+    yield [{"wavelength": name[1], "wavelengthunits": name[2]} if name else {} for name in named]
+    rounded = (_plain(dataset.tags(n) | dataset.tags(n, "IMAGERY")) for n in numbers)
+    yield [
+        {"wavelength": x.get("centralwavelengthum"), "fwhm": x.get("fwhmum"), "wavelengthunits": "um"} for x in rounded
+    ]
+
+
+def _plain(tags: dict[str, Any]) -> dict[str, Any]:
+    return {_SYNONYMS.get(canonical(key), canonical(key)): value for key, value in tags.items()}
