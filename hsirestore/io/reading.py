@@ -100,7 +100,8 @@ def sample() -> Scene:
     """A real scene that ships with the package: the top left 96×96 pixels of AVIRIS Indian Pines, in 200 bands.
 
     The values are uint16 radiance, the water-absorption bands are removed, and no wavelengths are given. By
-    Baumgardner, Biehl and Landgrebe, Purdue University, doi:10.4231/R7RX991C, under CC BY 3.0.
+    Baumgardner, Biehl and Landgrebe, Purdue University, doi:10.4231/R7RX991C, under CC BY 3.0. We raised 2.7%
+    of the values by 768, since our source had lost every byte 13.
 
     >>> sample().data.shape
     (200, 96, 96)

@@ -196,3 +196,12 @@ def test_npy_with_padding_in_fortran_order_and_as_a_set_of_images():
     with open("a.npy", "ab") as file:
         file.write(bytes(64))
     np.testing.assert_array_equal(io.read("a.npy", variable="cube[1]", band_axis=1).data, CUBE, strict=True)
+
+
+def test_the_sample_has_no_hole_among_its_values():
+    """Its source had turned every high byte 13 into a 10, and so left pits of 768 in the spectra."""
+    cube = io.sample().values()
+    counts = np.bincount(cube.astype(int).ravel() >> 8)
+    assert 0.5 < counts[13] / counts[[12, 14]].mean() < counts[10] / counts[[9, 11]].mean() * 1.5 < 1.5
+    dip = cube[11:31] - (cube[10:30] + cube[12:32]) / 2
+    assert np.abs(dip - np.median(dip, (1, 2), keepdims=True)).max() < 500
