@@ -21,12 +21,15 @@ _POOLED = 2**19  # values, up to which a CPU pools faster than it filters
 class Separable:
     rows: Taps
     columns: Taps
+    is_binning: bool = False  # whether the taps are the mean of each whole square
 
     @property
     def size(self) -> tuple[int, int]:
         return len(self.rows[0]), len(self.columns[0])
 
     def apply(self, x: Tensor) -> Tensor:
+        if self.is_binning and not (x.is_cpu and x.numel() > _POOLED):
+            return F.avg_pool2d(x.flatten(0, -4), self.rows[0].shape[1]).view(*x.shape[:-2], *self.size)
         are_alike = self.rows[1].ndim == self.columns[1].ndim == 2
         is_learned = x.requires_grad or self.rows[1].requires_grad or self.columns[1].requires_grad
         if not x.is_cpu or not is_eager() or is_learned or not are_alike:
@@ -47,16 +50,7 @@ class Separable:
             reads.append(_around(index[owned]))
             weight = weight.expand(*weight.shape[:-2], *index.shape)[..., owned, :]
             sides.append((index[owned] - reads[-1].start, weight[images] if weight.ndim == 4 else weight))
-        return Region(*reads), Separable(*sides)
-
-
-class Binning(Separable):
-    """One whose taps are the mean of each whole square. Pooling is quicker, except for a large cube on a CPU."""
-
-    def apply(self, x: Tensor) -> Tensor:
-        if x.is_cpu and x.numel() > _POOLED:
-            return super().apply(x)
-        return F.avg_pool2d(x.flatten(0, -4), self.rows[0].shape[1]).view(*x.shape[:-2], *self.size)
+        return Region(*reads), Separable(sides[0], sides[1])
 
 
 @dataclass(frozen=True)

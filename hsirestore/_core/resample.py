@@ -42,12 +42,6 @@ def enlarge(x: Tensor, scale: int) -> Tensor:
     return _mix_rows(_mix_rows(x.mT, *columns).mT, *rows)
 
 
-def zoomed_size(height: int, width: int, zoom: float) -> tuple[int, int]:
-    """The size after a zoom, rounded up as MATLAB does."""
-    tall, wide = (math.ceil(round(size * zoom, 9)) for size in (height, width))  # 50 * 1.1 is a hair above 55
-    return tall, wide
-
-
 @cached
 def taps(old: int, new: int, zoom: float) -> Taps:
     """For an axis that goes from `old` pixels to `new`."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hsirestore._core.caching import cached
 from hsirestore._core.devices import CPU, uploaded
-from hsirestore._core.filters import Binning, Correlation, Filter, Separable
+from hsirestore._core.filters import Correlation, Filter, Separable
 from hsirestore._core.resample import mirrored
 
 
@@ -38,8 +38,8 @@ class Stencil:
         if len(self.factors) == 1:
             return Correlation(rows, columns, self.factors[0], self.scale)
         is_whole = old == (self.scale * new[0], self.scale * new[1]) and 2 * self.centre == self.scale - 1
-        kind = Binning if self.is_box and is_whole else Separable
-        return kind((row_taps, self.factors[0].unsqueeze(-2)), (column_taps, self.factors[1].unsqueeze(-2)))
+        down, across = (factor.unsqueeze(-2) for factor in self.factors)
+        return Separable((row_taps, down), (column_taps, across), self.is_box and is_whole)
 
 
 def outer(factors: tuple[Tensor, ...]) -> Tensor:
@@ -47,20 +47,13 @@ def outer(factors: tuple[Tensor, ...]) -> Tensor:
     return factors[0] if len(factors) == 1 else factors[0][..., None] * factors[1][..., None, :]
 
 
-def stacked(bands: Sequence[tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
-    """The factors of one stencil, from those of each band."""
-    if any(len(factors) == 1 for factors in bands):
-        bands = [(outer(factors),) for factors in bands]
-    return tuple(map(_centred_on_each_other, zip(*bands, strict=True)))
-
-
-def _centred_on_each_other(weights: Sequence[Tensor]) -> Tensor:
+def stacked(weights: Sequence[Tensor]) -> Tensor:
+    """The same factor of each band, padded to one size around their middles."""
     like = ([x for x in weights if not x.is_cpu] or weights)[0]
     size = [max(sides) for sides in zip(*(x.shape for x in weights), strict=True)]
     margins = ([(size[axis] - x.shape[axis]) // 2 for axis in (-1, -1, -2, -2)[: 2 * x.ndim]] for x in weights)
-    return torch.stack(
-        [F.pad(uploaded(x, like.device, like.dtype), by) for x, by in zip(weights, margins, strict=True)]
-    )
+    padded = [F.pad(uploaded(x, like.device, like.dtype), by) for x, by in zip(weights, margins, strict=True)]
+    return torch.stack(padded)
 
 
 @cached

@@ -2,7 +2,6 @@
 
 from hsirestore.degrade.base import draw
 from hsirestore.degrade.choice import RandomChoice
-from hsirestore.degrade.dropping import drop_bands, drop_pixels
 from hsirestore.degrade.modules import (
     BicubicDownsample,
     BicubicUpsample,
@@ -27,20 +26,23 @@ from hsirestore.degrade.modules import (
     StripeNoise,
 )
 from hsirestore.degrade.noise import (
+    PRESETS,
     deadline_noise,
     gaussian_noise,
     impulse_noise,
     noise_case,
+    noise_preset,
     poisson_noise,
     stripe_noise,
 )
-from hsirestore.degrade.presets import PRESETS, noise_preset
 from hsirestore.degrade.psf import PSF
 from hsirestore.degrade.resizing import bicubic_downsample, bicubic_upsample, downsample, random_downsample, resize
 from hsirestore.degrade.sensors import (
     clipped_noise,
     correlated_noise,
     dead_column_noise,
+    drop_bands,
+    drop_pixels,
     gain_stripe_noise,
     offset_stripe_noise,
     resampled_noise,

@@ -18,87 +18,63 @@ from hsirestore._core.seeding import next_seed, seed_from
 from hsirestore._core.values import check_scale
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.scene import Scene, blank
-from hsirestore.cubes.source import Source
 from hsirestore.cubes.units import physical_units
 from hsirestore.cubes.white import white_of
+from hsirestore.degrade._options import DataRange
 from hsirestore.degrade._random import Drawn, RandomSource
-from hsirestore.degrade._response import Response, mixed
-from hsirestore.degrade._tensors import Cube, DataRange, Noise
+from hsirestore.degrade._tensors import Noise
+from hsirestore.degrade.spectral import Response, mixed
 from hsirestore.runner import Output, run
 from hsirestore.runner.steps import without_bad_bands
 
-_CORNER = Region(slice(0, 1), slice(0, 1))
-
 
 def noisy(
-    noise: Noise,
-    cube: Cube,
-    band_axis: int | None,
-    generator: Generator | None,
-    drawn: Drawn | None,
-    scale: DataRange | None,
-) -> Cube:
-    source = _source(cube, band_axis)
+    noise: Noise, cube: Any, axis: int | None, generator: Generator | None, drawn: Drawn | None, scale: DataRange | None
+) -> Any:
+    source = as_source(cube, band_axis=axis)
     white = None if scale is None else white_of(source, scale.stated)
-    result: Cube
-    if _is_streamed(source):
+    if source.is_lazy or source.is_large_file:
         method = _Noise(noise, next_seed(generator), source.shape, white)
         method.rehearse(generator, drawn)
-        result = run(method, source, Output(may_spill=True))
-    else:
-        x = source.read()
-        good = without_bad_bands(x, source.bad_bands)
-        check_scale(good, white)
-        values = noise(good, RandomSource(x, generator, drawn))
-        result = source.give_back(values if good is x else torch.where(good.isnan(), x, values))
-    return result
+        return run(method, source, Output(may_spill=True))
+    x = source.read()
+    good = without_bad_bands(x, source.bad_bands)
+    check_scale(good, white)
+    values = noise(good, RandomSource(x, generator, drawn))
+    return source.give_back(values if good is x else torch.where(good.isnan(), x, values))
 
 
 def resampled(
-    design: Callable[[Tensor], tuple[Filter, Zoom]], cube: Cube, band_axis: int | None, mask: Mask, shift: float
-) -> Cube:
-    source = _source(cube, band_axis, mask)
+    design: Callable[[Tensor], tuple[Filter, Zoom]], cube: Any, band_axis: int | None, mask: Mask, shift: float
+) -> Any:
+    source = as_source(cube, band_axis=band_axis, mask=mask)
     with torch.no_grad():
         linear, zoom = design(torch.zeros((), dtype=source.exact_dtype, device=source.device).expand(source.shape))
-    result: Cube
-    if _is_streamed(source):
+    if source.is_lazy or source.is_large_file:
         result = run(_Resampling(linear, zoom), replace(source, bad_bands=None), Output(may_spill=True))
     else:
         result = source.give_back(around_no_data(source.read(), linear), zoom)
     return source.nudged(result, shift) if shift else result
 
 
-def with_new_bands(response: Response, cube: Cube, band_axis: int | None, mask: Mask) -> Cube:
-    source = _source(cube, band_axis, mask)
+def with_new_bands(response: Response, cube: Any, band_axis: int | None, mask: Mask) -> Any:
+    source = as_source(cube, band_axis=band_axis, mask=mask)
     scene = source.describe() if source.has_metadata else Scene(blank((source.shape[1], 1, 1), np.dtype(float)))
     weights, units = response.weights(source.shape[1], scene.wavelengths).clone(), physical_units(scene)
     described: dict[str, Any] = {}
     if response.matrix is None:
         described = {"wavelengths": response.centres.numpy(force=True), "fwhm": response.fwhm.numpy(force=True)}
-    if units is not None and _still_hold(units, weights):
+    are_means = np.allclose(weights.double().sum(1).numpy(), 1)
+    if units is not None and (units == units[:, :1]).all() and (are_means or not units[1, 0]):
+        # The stored values can be mixed as they are, and keep their gain and offset.
         kept = scene.metadata.keys() & {"scale_factor", "offset", "reflectance_scale"}
         units, described = None, described | {name: np.ravel(scene.metadata[name])[0] for name in kept}
     method = _Mixing(weights, None if units is None else torch.from_numpy(units))
-    if _is_streamed(source):
+    if source.is_lazy or source.is_large_file:
         values = run(method, source, Output(may_spill=True))
     else:
-        values = source.give_back(method.mixed(without_bad_bands(source.read(), source.bad_bands)))
-    result: Cube = source.with_bands(values, Scene(blank((len(weights), 1, 1), np.dtype(float)), **described))
-    return result
-
-
-def _source(cube: Any, band_axis: int | None, mask: Mask = None) -> Source:
-    return as_source(cube, band_axis=band_axis, mask=mask)
-
-
-def _is_streamed(source: Source) -> bool:
-    return source.is_lazy or source.is_large_file
-
-
-def _still_hold(units: Any, weights: Tensor) -> bool:
-    """Whether the stored values can be mixed as they are, and keep their gain and offset."""
-    are_means = np.allclose(weights.double().sum(1).numpy(), 1)
-    return bool((units == units[:, :1]).all()) and (are_means or not units[1, 0])
+        values = source.give_back(method.apply(None, None, without_bad_bands(source.read(), source.bad_bands)))
+    return source.with_bands(values, Scene(blank((len(weights), 1, 1), np.dtype(float)), **described))
 
 
 @dataclass
@@ -116,22 +92,22 @@ class _Noise(Method):
 
     def rehearse(self, generator: Generator | None, drawn: Drawn | None) -> None:
         """On one pixel, so that a mistake in the options shows now; and again for each image, to fill any record."""
-        pixel = torch.zeros(1, self.shape[1], 1, 1, device="cpu")
-        self.noise(pixel, self._placed(RandomSource(pixel, generator), slice(0, 1), _CORNER))
+        pixel, corner = torch.zeros(1, self.shape[1], 1, 1, device="cpu"), Region(slice(0, 1), slice(0, 1))
+        self.noise(pixel, self._placed(RandomSource(pixel, generator), slice(0, 1), corner))
         if drawn is not None:
             each: list[Drawn] = [{} for _ in range(self.shape[0])]
             for images, record in zip(spans(len(each), 1), each, strict=True):
-                self.noise(pixel, self._placed(RandomSource(pixel, self._shared(images), record), images, _CORNER))
+                self.noise(pixel, self._seeded(pixel, images, corner, record))
             drawn |= {name: torch.cat([record[name] for record in each]) for name in each[0]}
 
     def apply(self, fitted: None, window: Window, x: Tensor) -> Tensor:
         check_scale(x, self.white)
-        random = self._placed(RandomSource(x, self._shared(window.images)), window.images, window.reads)
-        random.own = Generator().manual_seed(seed_from(self.seed + window.images.start, *window.reads.corner))
-        return self.noise(x, random)
+        return self.noise(x, self._seeded(x, window.images, window.reads))
 
-    def _shared(self, images: slice) -> Generator:
-        return Generator().manual_seed(self.seed + images.start)
+    def _seeded(self, x: Tensor, images: slice, region: Region, drawn: Drawn | None = None) -> RandomSource:
+        random = RandomSource(x, Generator().manual_seed(self.seed + images.start), drawn)
+        random.own = Generator().manual_seed(seed_from(self.seed + images.start, *region.corner))
+        return self._placed(random, images, region)
 
     def _placed(self, random: RandomSource, images: slice, region: Region) -> RandomSource:
         random.count, _, random.height, random.width = self.shape
@@ -139,17 +115,13 @@ class _Noise(Method):
         return random
 
 
+@dataclass
 class _Resampling(Method):
     """Each window reads just the pixels that the filter names."""
 
+    linear: Filter
+    zoom: Zoom = (1, 1)
     label = "resizing"
-
-    def __init__(self, linear: Filter, zoom: Zoom) -> None:
-        self.linear, self._zoom = linear, zoom
-
-    @property
-    def zoom(self) -> Zoom:
-        return self._zoom
 
     def result_shape(self, shape: Shape) -> Shape:
         return shape[0], shape[1], *self.linear.size
@@ -173,10 +145,7 @@ class _Mixing(Method):
     def result_shape(self, shape: Shape) -> Shape:
         return shape[0], len(self.weights), *shape[2:]
 
-    def apply(self, fitted: None, window: Window, x: Tensor) -> Tensor:
-        return self.mixed(x)
-
-    def mixed(self, x: Tensor) -> Tensor:
+    def apply(self, fitted: None, window: Window | None, x: Tensor) -> Tensor:
         if self.units is not None:
             gain, offset = self.units.to(x)[:, :, None, None]
             x = x * gain + offset

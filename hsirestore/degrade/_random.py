@@ -1,7 +1,6 @@
 """Random draws for each band of each image, and the record of them."""
 
-import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -12,8 +11,8 @@ from hsirestore._core.checks import check_integer
 from hsirestore._core.devices import uploaded, wide_device
 from hsirestore._core.regions import ALL
 from hsirestore._core.seeding import next_seed
+from hsirestore.degrade._options import Per
 
-Bands: TypeAlias = int | Sequence[int] | None
 Drawn: TypeAlias = dict[str, Tensor]
 
 
@@ -25,13 +24,6 @@ class Recording(NamedTuple):
 
     def __str__(self) -> str:  # for a scene's history
         return "torch's own" if self.generator is None else f"seed {self.generator.initial_seed()}"
-
-
-def checked_bands(bands: Bands) -> int | list[int] | None:
-    if bands is None or not isinstance(bands, Iterable):
-        return None if bands is None else check_integer("bands", bands, 0)
-    indices = bands.tolist() if isinstance(bands, Tensor) else bands
-    return [check_integer("an index in bands", band, -sys.maxsize) for band in indices]
 
 
 def checked_generator(generator: Generator | Recording | None) -> tuple[Generator | None, Drawn | None]:
@@ -61,6 +53,20 @@ class RandomSource:
             whole = value if isinstance(value, Tensor) else self.like.new_full((), value)
             lines = whole.expand(*self.shape[:2], 1, self.width)[:, :, 0]
             self.drawn[name] = {"image": lines[:, 0, 0], "band": lines[:, :, 0], "column": lines}[per].clone()
+
+    def sigma(self, levels: Tensor | tuple[float, float], per: Per) -> Tensor | float:
+        """The noise's level, from what `checked_sigma` gave. It goes on the record."""
+        if isinstance(levels, tuple):
+            (low, high), share = levels, self.uniform()  # even for one number, so a seed has one noise at every level
+            sigma = low if low == high else low + (high - low) * (share if per == "band" else share[:, :1])
+        else:
+            count, each = (self.shape[1], "a band") if per == "band" else (self.count, "an image")
+            if (shape := tuple(levels.shape)) not in ((), (count,)):
+                raise ValueError(f'with per="{per}", sigma must have one value {each}, ({count},); got {shape}')
+            levels = uploaded(levels, self.like.device, self.like.dtype).expand(count)[:, None, None]
+            sigma = levels if per == "band" else levels[self.images, None]
+        self.note("sigma", sigma, per)
+        return sigma
 
     def uniform(self, width: int = 1) -> Tensor:
         """One for each band, or for each of its columns."""

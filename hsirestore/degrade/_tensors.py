@@ -8,9 +8,9 @@ import torch
 from torch import Generator, Tensor
 
 from hsirestore._core.batches import Mask, as_batch, as_valid, check_real, exact_dtype
-from hsirestore._core.checks import check_positive
 from hsirestore._core.layout import Array, SceneLike, Sliceable, axes_around, check_shape
 from hsirestore._core.values import check_scale, white_for
+from hsirestore.degrade._options import DataRange
 from hsirestore.degrade._random import RandomSource, checked_generator
 
 Cube = TypeVar("Cube", bound=Tensor | Array | SceneLike | Sliceable)  # it comes back as the same kind
@@ -32,7 +32,7 @@ def with_history(function: Function) -> Function:
     return cast(Function, call)
 
 
-def on_tensor(formula: Callable[[Tensor], Tensor], cube: Tensor, band_axis: int | None, mask: Mask = None) -> Any:
+def on_tensor(formula: Callable[[Tensor], Tensor], cube: Tensor, band_axis: int | None, mask: Mask = None) -> Tensor:
     """Apply a formula of `(N, bands, H, W)` floats with NaN for no-data, and keep the cube's layout and float dtype."""
     shape, dtype = tuple(cube.shape), cube.dtype
     check_shape("cube", shape)
@@ -47,13 +47,6 @@ def on_tensor(formula: Callable[[Tensor], Tensor], cube: Tensor, band_axis: int 
     return result if band_axis is None else result.movedim(-3, axes_around(band_axis, shape)[-3])
 
 
-class DataRange:
-    """What a caller `stated` as `data_range`, and the value of `white`, which is 1 by default."""
-
-    def __init__(self, stated: float | None) -> None:
-        self.stated, self.white = stated, 1.0 if stated is None else check_positive("data_range", stated)
-
-
 def add_noise(
     noise: Noise, cube: Cube, band_axis: int | None, generator: Generator | None, scale: DataRange | None = None
 ) -> Cube:
@@ -62,12 +55,11 @@ def add_noise(
     if not isinstance(cube, Tensor):
         from hsirestore.degrade._other_cubes import noisy
 
-        return noisy(noise, cube, band_axis, generator, drawn, scale)
+        return cast(Cube, noisy(noise, cube, band_axis, generator, drawn, scale))
 
     def formula(x: Tensor) -> Tensor:
         if scale is not None:
             check_scale(x, white_for(cube.dtype, cube.is_floating_point(), scale.stated))
         return noise(x, RandomSource(x, generator, drawn))
 
-    result: Cube = on_tensor(formula, cube, band_axis)
-    return result
+    return cast(Cube, on_tensor(formula, cube, band_axis))

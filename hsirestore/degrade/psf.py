@@ -7,7 +7,6 @@ from typing import TypeAlias, cast
 
 import torch
 import torch.nn.functional as F
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from hsirestore._core.caching import cached
@@ -15,7 +14,7 @@ from hsirestore._core.checks import ArgumentError
 from hsirestore._core.devices import CPU, widened
 from hsirestore._core.resample import cubic
 from hsirestore._core.stencil import Stencil, outer, stacked
-from hsirestore.degrade._numbers import Learnable, real_numbers, snapshot
+from hsirestore.degrade._options import Learnable, Numbers, real_numbers, snapshot
 
 MAX_FWHM, MAX_KERNEL = 16, 255  # in coarse pixels, and in fine ones
 FWHM_IN_SIGMAS = math.sqrt(8 * math.log(2))
@@ -39,17 +38,14 @@ class PSF(Learnable, ABC):
 
     @staticmethod
     def gaussian(mtf: PerAxis | None = None, *, fwhm: PerAxis | None = None) -> "PSF":
-        """A Gaussian of one of these two widths, each a number or a pair `(down, across)`.
+        """A Gaussian of one of two widths, each a number or a pair `(down, across)`.
 
-        Args:
-            mtf: The response at the coarse grid's Nyquist frequency, between 0 and 1. Satellites have about 0.3.
-            fwhm: The full width at half maximum, in coarse pixels.
+        `mtf` is the response at the coarse grid's Nyquist frequency, between 0 and 1; satellites have about 0.3.
+        `fwhm` is the full width at half maximum, in coarse pixels.
         """
-        if mtf is not None and fwhm is None:
-            return _Gaussian("mtf", mtf)
-        if fwhm is not None and mtf is None:
-            return _Gaussian("fwhm", fwhm)
-        raise ValueError("a Gaussian PSF takes either mtf or fwhm")
+        if (mtf is None) == (fwhm is None):
+            raise ValueError("a Gaussian PSF takes either mtf or fwhm")
+        return _Gaussian("mtf", mtf) if fwhm is None else _Gaussian("fwhm", fwhm)
 
     @staticmethod
     def box() -> "PSF":
@@ -62,7 +58,7 @@ class PSF(Learnable, ABC):
         return _Bicubic()
 
     @staticmethod
-    def from_kernel(kernel: Tensor | ArrayLike) -> "PSF":
+    def from_kernel(kernel: Numbers) -> "PSF":
         """The image of a point, in fine pixels, of any height and width. It is scaled to sum to 1.
 
         Its middle is put on each sample. Where that would lie between two fine pixels, their results are averaged.
@@ -71,9 +67,7 @@ class PSF(Learnable, ABC):
 
     @staticmethod
     def per_band(psfs: Iterable["PSF"]) -> "PSF":
-        """One for each band of the cube that it is given, bad ones included.
-
-        To be learned, each needs a parameter of its own.
+        """One for each band of the cube, bad ones included. To be learned, each needs a parameter of its own.
 
         >>> PSF.per_band([PSF.gaussian(mtf) for mtf in (0.34, 0.32, 0.3, 0.22)]).kernel(4).shape
         torch.Size([4, 20, 20])
@@ -123,7 +117,7 @@ def gaussian_line(sigma: Tensor, widest: float, phase: float) -> Tensor:
 
 
 class _Gaussian(PSF):
-    def __init__(self, name: str, width: PerAxis) -> None:
+    def __init__(self, name: str, width: PerAxis | None) -> None:
         super().__init__()
         self.name, self.limit = name, 1 if name == "mtf" else MAX_FWHM
         values, self._is_constant = _checked(name, width)
@@ -132,9 +126,7 @@ class _Gaussian(PSF):
         if not values.is_meta and not all(0 < side < self.limit for side in values.flatten().tolist()):
             unit = "" if name == "mtf" else " coarse pixels"
             raise ArgumentError("", name, f" must be between 0 and {self.limit}{unit}, got {values.tolist()}")
-        self._width = values
-        if not self._is_constant:
-            setattr(self, name, width)
+        setattr(self, name, values if self._is_constant else width)
         self._sigmas = self._sigma().tolist() if self._is_constant else None  # a graph cannot read them from a tensor
 
     def _factors(self, scale: int, phase: float) -> tuple[Tensor, ...]:
@@ -144,7 +136,7 @@ class _Gaussian(PSF):
 
     def _sigma(self) -> Tensor:
         """Down and across, in coarse pixels. A learned width that has left its limits still gets its gradient."""
-        width = widened(self._width if self._is_constant else getattr(self, self.name)).expand(2)
+        width = widened(getattr(self, self.name)).expand(2)
         if not self._is_constant:
             width = width + (width.clamp(_MARGIN, self.limit - _MARGIN) - width).detach()
         return sigma_of_mtf(width) if self.name == "mtf" else width / FWHM_IN_SIGMAS
@@ -174,19 +166,17 @@ class _Bicubic(PSF):
 
 
 class _Kernel(PSF):
-    def __init__(self, kernel: Tensor | ArrayLike) -> None:
+    def __init__(self, kernel: Numbers) -> None:
         super().__init__()
         values, self._is_constant = _checked("kernel", kernel)
         if values.ndim != 2 or not 0 < min(values.shape) <= max(values.shape) <= MAX_KERNEL:
             raise ValueError(f"kernel must be 2-D, and 1 to {MAX_KERNEL} pixels a side; got {tuple(values.shape)}")
         if not values.is_meta and values.sum() <= 1e-6 * values.abs().sum():
             raise ValueError("kernel must have a sum above 0")
-        self._values = values
-        if not self._is_constant:
-            self.weights = cast(Tensor, kernel)
+        self.weights = values if self._is_constant else cast(Tensor, kernel)
 
     def _factors(self, scale: int, phase: float) -> tuple[Tensor, ...]:
-        weights = widened(self._values if self._is_constant else self.weights).flip(0, 1)  # a blur is a convolution
+        weights = widened(self.weights).flip(0, 1)  # a blur is a convolution
         for _ in range(2):
             if (phase - (weights.shape[1] - 1) / 2) % 1:
                 weights = F.pad(weights, (0, 1)) + F.pad(weights, (1, 0))
@@ -194,7 +184,7 @@ class _Kernel(PSF):
         return (weights / weights.sum(),)
 
     def __repr__(self) -> str:
-        return f"PSF.from_kernel(<{'×'.join(map(str, self._values.shape))}>)"
+        return f"PSF.from_kernel(<{'×'.join(map(str, self.weights.shape))}>)"
 
 
 class _PerBand(PSF):
@@ -213,13 +203,16 @@ class _PerBand(PSF):
         return self
 
     def _factors(self, scale: int, phase: float) -> tuple[Tensor, ...]:
-        return stacked([cast(PSF, psf)._factors(scale, phase) for psf in self.psfs])
+        bands = [cast(PSF, psf)._factors(scale, phase) for psf in self.psfs]
+        if any(len(factors) == 1 for factors in bands):
+            bands = [(outer(factors),) for factors in bands]
+        return tuple(map(stacked, zip(*bands, strict=True)))
 
     def __repr__(self) -> str:
         return f"PSF.per_band(<{len(self.psfs)}>)"
 
 
-def _checked(name: str, value: Tensor | ArrayLike) -> tuple[Tensor, bool]:
+def _checked(name: str, value: Numbers | None) -> tuple[Tensor, bool]:
     """A finite copy of the values, and whether it can stand for them from now on."""
     is_learned = isinstance(value, Tensor) and (value.requires_grad or value.is_meta or isinstance(value, nn.Parameter))
     return real_numbers(name, snapshot(value)).to(torch.float64, copy=True), not is_learned

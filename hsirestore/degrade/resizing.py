@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from torch import Generator, Tensor
 
@@ -10,16 +10,17 @@ from hsirestore._core.batches import Mask
 from hsirestore._core.checks import check_integer, check_number
 from hsirestore._core.filters import Filter, Separable, around_no_data
 from hsirestore._core.layout import Zoom
-from hsirestore._core.resample import taps, zoomed_size
+from hsirestore._core.resample import taps
 from hsirestore._core.stencil import Stencil
 from hsirestore._core.tracing import is_traced
-from hsirestore.degrade._levels import bounds_of
+from hsirestore.degrade._options import bounds_of
 from hsirestore.degrade._random import RandomSource, checked_generator
 from hsirestore.degrade._tensors import Cube, on_tensor, with_history
 from hsirestore.degrade.psf import PSF, check_psf, gaussian_line, sigma_of_mtf
 
 Resampling: TypeAlias = tuple[Filter, Zoom]
 Design: TypeAlias = Callable[[Tensor], Resampling]  # for a batch of that shape, dtype and device
+Blur: TypeAlias = Callable[[Tensor, float], Stencil]  # for such a batch, whose first sample lies at this fine pixel
 MAX_SCALE = 1024
 _BICUBIC = PSF.bicubic()
 
@@ -36,20 +37,12 @@ def downsample(
 ) -> Cube:
     """Blur by a sensor's PSF, with mirrored borders, and sample at the centres of pixels `scale` times as large.
 
-    The size is rounded up, and gradients flow through. No-data enters no valid pixel, and a sample that lies mostly
-    on no-data is NaN.
+    The size is rounded up, and gradients flow through. No-data, and where `mask` is false, enters no valid pixel, and a
+    sample that lies mostly on it is NaN. The default `psf` is that of `bicubic_downsample`. With an `offset`, the
+    samples lie at the fine pixels `[offset::scale]`, as many papers have them with 0, and a scene's map moves along.
 
-    Args:
-        cube: Any kind of cube, which comes back as the same kind, in its own place on the map.
-        scale: A whole factor.
-        psf: The blur; by default, that of `bicubic_downsample`.
-        offset: Sample at the fine pixels `[offset::scale]` instead, as many papers do with 0.
-        mask: True where valid, per pixel or per value.
-        band_axis: Where an array has its bands.
-
-    Examples:
-        >>> downsample(torch.arange(8.0).reshape(1, 1, 8), 2, psf=PSF.box()).tolist()
-        [[[0.5, 2.5, 4.5, 6.5]]]
+    >>> downsample(torch.arange(8.0).reshape(1, 1, 8), 2, psf=PSF.box()).tolist()
+    [[[0.5, 2.5, 4.5, 6.5]]]
     """
     scale, psf = check_integer("scale", scale, 1, MAX_SCALE), _BICUBIC if psf is None else check_psf(psf)
 
@@ -98,8 +91,7 @@ def random_downsample(
 def bicubic_downsample(cube: Cube, scale: float, *, band_axis: int | None = None) -> Cube:
     """Reduce the height and width by `scale`, rounding up: `imresize(cube, 1 / scale)`.
 
-    >>> ramp = torch.arange(8.0).reshape(1, 1, 8)
-    >>> bicubic_downsample(ramp, 2).tolist()
+    >>> bicubic_downsample(torch.arange(8.0).reshape(1, 1, 8), 2).tolist()
     [[[0.44921875, 2.48828125, 4.51171875, 6.55078125]]]
     """
     return _zoom(cube, 1 / check_number("scale", scale, 1, MAX_SCALE), band_axis)
@@ -128,35 +120,25 @@ def resize(cube: Cube, size: Sequence[int], *, band_axis: int | None = None) -> 
     """
     if not isinstance(size, Sequence) or len(size) != 2:
         raise TypeError(f"size must be (height, width), got {size!r}")
-    height, width = (check_integer("size", int(side) if is_traced() else side) for side in size)
+    wanted = [check_integer("size", int(side) if is_traced() else side) for side in size]
 
     def design(like: Tensor) -> Resampling:
-        old_height, old_width = _size(like)
-        check_integer("size", height, 1, MAX_SCALE * old_height)
-        check_integer("size", width, 1, MAX_SCALE * old_width)
-        return _bicubic(like, (height, width), (height / old_height, width / old_width))
+        sides = [(old, check_integer("size", wanted[axis], 1, MAX_SCALE * old)) for axis, old in enumerate(_size(like))]
+        down, across = (new / old for old, new in sides)
+        return Separable(taps(*sides[0], down), taps(*sides[1], across)), (down, across)
 
     return _resampled(design, cube, band_axis)
 
 
 def _zoom(cube: Cube, zoom: float, band_axis: int | None) -> Cube:
-    return _resampled(lambda like: _bicubic(like, zoomed_size(*_size(like), zoom), (zoom, zoom)), cube, band_axis)
+    def design(like: Tensor) -> Resampling:
+        sides = [(old, math.ceil(round(old * zoom, 9))) for old in _size(like)]  # 50 * 1.1 is a hair above 55
+        return Separable(taps(*sides[0], zoom), taps(*sides[1], zoom)), (zoom, zoom)
+
+    return _resampled(design, cube, band_axis)
 
 
-def _bicubic(like: Tensor, size: tuple[int, int], zoom: Zoom) -> Resampling:
-    height, width = _size(like)
-    return Separable(taps(height, size[0], zoom[0]), taps(width, size[1], zoom[1])), zoom
-
-
-def _sampled(
-    stencil: Callable[[Tensor, float], Stencil],
-    cube: Cube,
-    scale: int,
-    offset: int | None,
-    band_axis: int | None,
-    mask: Mask,
-) -> Cube:
-    """The `stencil` is asked for a batch, and for where its first sample lies in fine pixels."""
+def _sampled(stencil: Blur, cube: Cube, scale: int, offset: int | None, band_axis: int | None, mask: Mask) -> Cube:
     start, middle = 0 if offset is None else check_integer("offset", offset, 0, scale - 1), (scale - 1) / 2
     centre = middle if offset is None else start
 
@@ -173,15 +155,14 @@ def _resampled(design: Design, cube: Cube, band_axis: int | None, mask: Mask = N
     if not isinstance(cube, Tensor):
         from hsirestore.degrade._other_cubes import resampled
 
-        return resampled(design, cube, band_axis, mask, shift)
+        return cast(Cube, resampled(design, cube, band_axis, mask, shift))
 
     def formula(x: Tensor) -> Tensor:
         if is_traced():  # the taps are for this size, so make the graph refuse another, of which it would take a corner
             x = x.unflatten(2, _size(x)[:1]).unflatten(3, _size(x)[1:])
         return around_no_data(x, design(x)[0])
 
-    result: Cube = on_tensor(formula, cube, band_axis, mask)
-    return result
+    return cast(Cube, on_tensor(formula, cube, band_axis, mask))
 
 
 def _size(x: Tensor) -> tuple[int, int]:

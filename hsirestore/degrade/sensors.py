@@ -1,7 +1,4 @@
-"""The noise of real sensors and of their products, which is seldom white. The rules of `noise` hold here too.
-
-Each `sigma` and `per` are as in `gaussian_noise`.
-"""
+"""The noise and the losses of real sensors. The rules of `noise` hold, and `sigma` is as in `gaussian_noise`."""
 
 import math
 
@@ -10,16 +7,15 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from hsirestore._core.caching import cached
-from hsirestore._core.checks import check_integer, check_number
+from hsirestore._core.checks import check_choice, check_integer, check_number
 from hsirestore._core.devices import uploaded
 from hsirestore._core.sliding import gaussian_taps, sliding_mean
-from hsirestore.degrade._defects import add_dead_columns, added
-from hsirestore.degrade._levels import Level, Per, checked_sigma
+from hsirestore.degrade._options import Bands, Level, Per, checked_bands, checked_sigma
 from hsirestore.degrade._random import RandomSource
-from hsirestore.degrade._response import band_product
 from hsirestore.degrade._tensors import Cube, add_noise, with_history
+from hsirestore.degrade.noise import add_dead_columns, added
+from hsirestore.degrade.spectral import band_product
 
-_WIDEST_BLUR = 32  # pixels
 _PATCH = 2**16  # pixels, up to which the sampling of a turned grid is kept for the next call
 
 
@@ -43,15 +39,12 @@ def correlated_noise(
     >>> round(noisy.std().item(), 2), round(torch.corrcoef(noisy.flatten(1))[9, 10].item(), 1)
     (0.1, 0.8)
     """
-    draw_sigma = checked_sigma(sigma, per)
-    band_blur, pixel_blur = (
-        check_number("band_blur", band_blur),
-        check_number("pixel_blur", pixel_blur, 0, _WIDEST_BLUR),
-    )
+    levels = checked_sigma(sigma, per)
+    band_blur, pixel_blur = check_number("band_blur", band_blur), check_number("pixel_blur", pixel_blur, 0, 32)
     reach = math.ceil(3 * pixel_blur)
 
     def noise(x: Tensor, random: RandomSource) -> Tensor:
-        level, draws = draw_sigma(random), _along_bands(random.normal_values(more=2 * reach), band_blur)
+        level, draws = random.sigma(levels, per), _along_bands(random.normal_values(more=2 * reach), band_blur)
         if reach:
             taps = gaussian_taps(2 * reach + 1, pixel_blur)
             draws = sliding_mean(draws, tuple(tap / math.hypot(*taps) for tap in taps))
@@ -77,15 +70,13 @@ def resampled_noise(
     >>> round(resampled_noise(torch.zeros(31, 64, 64), 0.1).std().item(), 2)
     0.1
     """
-    draw_sigma = checked_sigma(sigma, per)
-    turn = math.radians(check_number("angle", angle, -360, 360))
+    levels, turn = checked_sigma(sigma, per), math.radians(check_number("angle", angle, -360, 360))
 
     def noise(x: Tensor, random: RandomSource) -> Tensor:
         height, width = x.shape[2:]
-        index, weights = (_kept_turning if height * width <= _PATCH else _turning)(
-            height, width, turn, x.dtype, x.device
-        )
-        draws = random.normal_values(draw_sigma(random), more=3).flatten(2)
+        turning = _kept_turning if height * width <= _PATCH else _turning
+        index, weights = turning(height, width, turn, x.dtype, x.device)
+        draws = random.normal_values(random.sigma(levels, per), more=3).flatten(2)
         corners = (draws.gather(2, part.expand(*x.shape[:2], -1)).view(x.shape) for part in index.flatten(1))
         total = next(corners).mul_(weights[0])
         for corner, weight in zip(corners, weights[1:], strict=True):
@@ -115,13 +106,13 @@ def offset_stripe_noise(
     >>> bool((noisy == noisy[:, :1]).all()), round(noisy.std().item(), 2)
     (True, 0.1)
     """
-    draw_sigma = checked_sigma(sigma, per)
+    levels = checked_sigma(sigma, per)
     band_blur, turn = check_number("band_blur", band_blur), math.radians(check_number("angle", angle, -360, 360))
     down, across = -math.sin(turn), math.cos(turn)
 
     def noise(x: Tensor, random: RandomSource) -> Tensor:
         count = math.ceil(abs(down) * random.height + abs(across) * random.width) + 1
-        offsets = _along_bands(random.normal(count), band_blur) * draw_sigma(random)
+        offsets = _along_bands(random.normal(count), band_blur) * random.sigma(levels, per)
         if not turn:
             return x + offsets[..., : random.width][..., random.columns]
         rows, columns = (torch.arange(n, dtype=torch.float64, device="cpu") for n in (random.height, random.width))
@@ -147,10 +138,10 @@ def gain_stripe_noise(
     >>> round(gain_stripe_noise(torch.full((31, 8, 500), 20.0)).std().item())
     2
     """
-    draw_sigma = checked_sigma(sigma, per)
+    levels = checked_sigma(sigma, per)
 
     def noise(x: Tensor, random: RandomSource) -> Tensor:
-        gains = 1 + random.normal(random.width) * draw_sigma(random)
+        gains = 1 + random.normal(random.width) * random.sigma(levels, per)
         random.note("gains", gains, "column")
         return x * gains[..., random.columns]
 
@@ -191,11 +182,45 @@ def clipped_noise(
     >>> round(clipped_noise(torch.zeros(31, 64, 64), 1).mean().item(), 1)
     0.4
     """
-    draw_sigma = checked_sigma(sigma, per)
-    floor = check_number("floor", floor, -torch.finfo(torch.float64).max)
+    levels, floor = checked_sigma(sigma, per), check_number("floor", floor, -torch.finfo(torch.float64).max)
 
     def noise(x: Tensor, random: RandomSource) -> Tensor:
-        return added(x, random.normal_values(draw_sigma(random))).clamp_(min=floor)
+        return added(x, random.normal_values(random.sigma(levels, per))).clamp_(min=floor)
+
+    return add_noise(noise, cube, band_axis, generator)
+
+
+@with_history
+def drop_pixels(
+    cube: Cube, fraction: float, *, per: Per = "image", generator: Generator | None = None, band_axis: int | None = None
+) -> Cube:
+    """Turn each pixel to NaN with the probability `fraction`: in all its bands, or with `per="band"` in each by itself.
+
+    >>> round(drop_pixels(torch.zeros(3, 200, 200), 0.5).isnan().all(0).float().mean().item(), 1)
+    0.5
+    """
+    fraction = check_number("fraction", fraction, 0, 1)
+    bands = 1 if check_choice("per", per, ("band", "image")) == "image" else None
+
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        return x + 0 / random.uniform_values(bands).ge_(fraction)  # a CPU adds 0 / 0 sooner than it fills by a mask
+
+    return add_noise(noise, cube, band_axis, generator)
+
+
+@with_history
+def drop_bands(cube: Cube, bands: Bands, *, generator: Generator | None = None, band_axis: int | None = None) -> Cube:
+    """Turn whole bands to NaN. `bands` is a count that each image draws, or a list of indices.
+
+    >>> int(drop_bands(torch.zeros(31, 4, 4), 5).isnan().all(2).all(1).sum())
+    5
+    """
+    chosen = checked_bands(bands)
+
+    def noise(x: Tensor, random: RandomSource) -> Tensor:
+        lost = random.bands(chosen)
+        random.note("bands", lost, "band")
+        return x + 0 / (~lost).to(x.dtype)
 
     return add_noise(noise, cube, band_axis, generator)
 

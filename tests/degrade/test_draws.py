@@ -98,6 +98,11 @@ def test_each_image_of_a_lazy_batch_has_its_own_draw_and_record():
     np.testing.assert_allclose(found.compute(), expected, atol=1e-6)
 
 
+def test_the_defects_on_record_are_those_of_a_lazy_result():
+    noisy, drawn = degrade.NoisePreset("deadline", band_axis=1).draw(da.ones((2, 9, 8, 60), chunks=(1, 9, 4, 20)))
+    np.testing.assert_array_equal((noisy == 0).all(2), drawn["dead_columns"])
+
+
 def test_draw_goes_through_forward_and_its_hooks():
     module = degrade.GaussianNoise(1)
     module.register_forward_hook(lambda _, __, result: result.clamp(0, 1))
