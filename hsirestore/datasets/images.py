@@ -1,9 +1,10 @@
 """Scenes as a network wants them: float32 on the CPU, from 0 to 1, and without their bad bands."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import copy
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -40,7 +41,6 @@ class Image:
         self.units, self.may_have_gaps = physical_units(source.describe()), True
         self.scaled_like: Image | None = None
         self._values: Tensor | None = None
-        self._extremes: tuple[Tensor | None, Tensor | float] | None = None
         if scaling is None:
             with prefixing_errors(f"{entry.label}: "):
                 check_unit_scale(source)
@@ -83,7 +83,7 @@ class Image:
         """In place, for a copy of what `read` gave."""
         low, span = self.low_and_span()
         if low is not None:
-            return x.sub_(low[bands]).div_(span[bands])  # type: ignore[index]
+            return x.sub_(low[bands]).div_(span[bands])
         return x if span == 1 else x.div_(span)
 
     def whole(self) -> Tensor:
@@ -109,18 +109,13 @@ class Image:
             total, count = total + squares.nansum().item(), count + int((~squares.isnan()).sum())
         return math.sqrt(total / count) if count else math.nan
 
-    def low_and_span(self) -> tuple[Tensor | None, Tensor | float]:
-        if not isinstance(self.scaling, str):
-            return None, self.scaling or 1.0
-        like = self.scaled_like or self
-        like._extremes = like._extremes or like._measured()
-        return like._extremes
+    def low_and_span(self) -> tuple[Tensor | None, Any]:
+        return (self.scaled_like or self)._extremes if isinstance(self.scaling, str) else (None, self.scaling or 1.0)
 
-    def _measured(self) -> tuple[Tensor | None, Tensor | float]:
+    @cached_property
+    def _extremes(self) -> tuple[Tensor | None, Any]:
         """A constant band becomes 0, and a black image stays so."""
-        low, high = (
-            torch.full((self.bands, 1, 1), end, dtype=torch.float32, device=CPU) for end in (math.inf, -math.inf)
-        )
+        low, high = torch.tensor([math.inf, -math.inf], dtype=torch.float32, device=CPU)
         for x in map(self.read, self._windows()):
             low = low.minimum(x.nan_to_num(*[math.inf] * 3).amin((1, 2), keepdim=True))
             high = high.maximum(x.nan_to_num(*[-math.inf] * 3).amax((1, 2), keepdim=True))
@@ -133,12 +128,6 @@ class Image:
     def _windows(self) -> Iterator[Region]:
         return (window.reads for window in square_windows((1, len(self.is_good), self.height, self.width)))
 
-    def sibling(self, entry: Entry) -> "Image":
-        """Another image of the same stack."""
-        other = copy(self)
-        other.entry, other.name, other.label = entry, entry.name, entry.label
-        return other
-
 
 def images_of(entries: Sequence[Entry], data_range: Scaling, in_memory: bool | None) -> list[Image]:
     """If `in_memory` is false, files are still held where that saves reading them whole for each square."""
@@ -148,24 +137,26 @@ def images_of(entries: Sequence[Entry], data_range: Scaling, in_memory: bool | N
         data_range = check_positive("data_range", data_range)
     images, room = list[Image](), 0 if in_memory is None else _HELD_BYTES
     for number, entry in enumerate(entries):
-        is_stacked = isinstance(entry.place, StackImage)
+        is_stacked, is_file = isinstance(entry.place, StackImage), isinstance(entry.place, Path)
         if is_stacked and not in_memory and number % (len(entries) // _LOOKED_AT + 1):
-            images.append(images[0].sibling(entry))
+            images.append(sibling := copy(images[0]))
+            sibling.entry, sibling.name, sibling.label = entry, entry.name, entry.label
             continue
         with entry.opened() as source:
-            images.append(Image(entry, source, data_range))
-            is_wasteful = isinstance(entry.place, Path) and _comes_whole(source.data)
-            room -= math.prod(source.shape) * source.data.dtype.itemsize if is_wasteful else 0
+            images.append(image := Image(entry, source, data_range))
+            data = source.data
+            is_wasteful = is_file and (not isinstance(data, OnDisk) or data.block[1:] == data.shape[1:])
+            room -= math.prod(source.shape) * data.dtype.itemsize if is_wasteful else 0
             if in_memory or (is_wasteful and room >= 0):
-                images[-1].hold(_loaded(source))
-            elif not is_stacked and not isinstance(entry.place, Path):
-                images[-1].hold(source)
+                image.hold(_loaded(source))
+            elif not is_stacked and not is_file:
+                image.hold(source)
     return images
 
 
-def share_bad_bands(images: Iterable[Image]) -> None:
+def share_bad_bands(images: Sequence[Image]) -> None:
     """Leave the bad bands of each out of all that have its band count, and then measure what their scaling needs."""
-    images, good = list(images), dict[int, Array]()
+    good = dict[int, Array]()
     for image in images:
         good[len(image.is_good)] = image.is_good & good.get(len(image.is_good), True)
     for image in images:
@@ -173,10 +164,6 @@ def share_bad_bands(images: Iterable[Image]) -> None:
     for image in images:
         if not isinstance(image.entry.place, StackImage):  # or each worker would read each file in each epoch
             image.low_and_span()
-
-
-def _comes_whole(data: Any) -> bool:
-    return not isinstance(data, OnDisk) or data.block[1:] == data.shape[1:]
 
 
 def _loaded(source: Source) -> Source:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, TypeGuard
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 from torch import Tensor
 
@@ -49,19 +49,18 @@ class Entry(NamedTuple):
 def entries_of(scenes: Scenes, variable: str | None, band_axis: int | None) -> list[Entry]:
     """A file is named for its stem, and a cube for its place in the list or the stack, unless a mapping names them."""
     scenes, variable = scenes if has_its_variable(scenes) else (scenes, variable)
-    named: list[tuple[str, Path | StackImage | CubeLike]]
+    named: list[tuple[object, Any]]
     if isinstance(scenes, Mapping):
-        named = [
-            (str(name), Path(item) if isinstance(item, str | os.PathLike) else item) for name, item in scenes.items()
-        ]
-    elif isinstance(scenes, str | os.PathLike) and len(stack := _stack_in(Path(scenes), variable, band_axis)) > 1:
-        named = [(str(number), image) for number, image in enumerate(stack)]
+        named = [(name, Path(item) if isinstance(item, str | os.PathLike) else item) for name, item in scenes.items()]
+    elif isinstance(scenes, str | os.PathLike):
+        stack = _stack_in(Path(scenes), variable, band_axis)
+        named = [*enumerate(stack)] if len(stack) > 1 else _named(0, scenes)
     else:
-        is_one = isinstance(scenes, str | os.PathLike | Tensor | Sliceable) or not isinstance(scenes, Iterable)
-        named = [pair for number, item in enumerate([scenes] if is_one else scenes) for pair in _named(number, item)]  # type: ignore[arg-type]
+        cubes: Any = [scenes] if isinstance(scenes, Tensor | Sliceable) or not isinstance(scenes, Iterable) else scenes
+        named = [pair for number, item in enumerate(cubes) for pair in _named(number, item)]
     if not named:
         raise ValueError(f"there are no scenes in {scenes}")
-    return [Entry(name, place, variable, band_axis) for name, place in named]
+    return [Entry(str(name), place, variable, band_axis) for name, place in named]
 
 
 def has_its_variable(scenes: object) -> TypeGuard[tuple[PathLike, str]]:
@@ -83,14 +82,11 @@ def _stack_in(path: Path, variable: str | None, band_axis: int | None) -> list[S
     return []
 
 
-def _named(number: int, item: PathLike | CubeLike) -> list[tuple[str, Path | CubeLike]]:
+def _named(number: int, item: PathLike | CubeLike) -> list[tuple[object, Any]]:
     if not isinstance(item, str | os.PathLike):
-        return [(str(number), item)]
-    path = Path(item)
-    if path.is_dir():
-        try:
-            with io.open(path):  # a folder with one image a band is one scene
-                return [(path.name, path)]
-        except ValueError:
-            return list(scenes_in(path).items())
-    return [(path.stem, path)]
+        return [(number, item)]
+    if not (path := Path(item)).is_dir():
+        return [(path.stem, path)]
+    with suppress(ValueError), io.open(path):  # a folder with one image a band is one scene
+        return [(path.name, path)]
+    return [*scenes_in(path).items()]

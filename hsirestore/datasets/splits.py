@@ -55,22 +55,16 @@ class Split(NamedTuple):
     test: Pairs
 
 
-class _Plan(NamedTuple):
-    shape: tuple[int, int, int]  # of the crop
-    train: Region
-    test: list[Region]
-
-
 def _area(top: int, bottom: int, left: int, right: int) -> Region:
     return Region(slice(top, bottom), slice(left, right))
 
 
-_PLANS = {
-    "ssaformer-chikusei": _Plan((128, 2304, 2048), _area(512, 2304, 0, 2048), regions(512, 2048, 512, 512)),
-    "ssaformer-houston": _Plan((48, 4172, 1202), _area(512, 4172, 0, 1202), regions(512, 1024, 256, 256)),
-    "ssaformer-pavia": _Plan((102, 1096, 715), _area(0, 1096, 224, 715), regions(896, 224, 224, 224)),
-    "man-washington": _Plan((191, 1280, 303), _area(0, 1080, 0, 303), [_area(1080, 1280, 0, 303)]),
-    "man-pavia": _Plan((102, 1096, 715), _area(0, 1096, 0, 480), [_area(0, 1096, 480, 715)]),
+_PLANS = {  # the shape of the crop, the region for training, and those for testing
+    "ssaformer-chikusei": ((128, 2304, 2048), _area(512, 2304, 0, 2048), regions(512, 2048, 512, 512)),
+    "ssaformer-houston": ((48, 4172, 1202), _area(512, 4172, 0, 1202), regions(512, 1024, 256, 256)),
+    "ssaformer-pavia": ((102, 1096, 715), _area(0, 1096, 224, 715), regions(896, 224, 224, 224)),
+    "man-washington": ((191, 1280, 303), _area(0, 1080, 0, 303), [_area(1080, 1280, 0, 303)]),
+    "man-pavia": ((102, 1096, 715), _area(0, 1096, 0, 480), [_area(0, 1096, 480, 715)]),
 }
 SPLITS = tuple(_PLANS)
 
@@ -86,24 +80,18 @@ def paper_split(
 ) -> Split:
     """Cut a scene as a paper does.
 
-    Args:
-        name: `"ssaformer-chikusei"`, `"ssaformer-houston"` or `"ssaformer-pavia"`, which need `scale`; or
-            `"man-washington"` or `"man-pavia"`, which need `case`.
-        cube: The scene as it is distributed, or already cropped; an array needs `band_axis`.
-        scale: 2, 4 or 8.
-        case: The noise case, 1 to 4.
-        seed: Draws the validation patches and the test noise.
-        band_axis: Where an array has its bands.
+    `"ssaformer-chikusei"`, `"ssaformer-houston"` and `"ssaformer-pavia"` need a `scale` of 2, 4 or 8, and
+    `"man-washington"` and `"man-pavia"` a noise `case` from 1 to 4. `cube` is the scene as it is distributed, or
+    already cropped. `seed` draws the validation patches and the test noise.
 
-    Examples:
-        >>> split = paper_split("ssaformer-pavia", torch.rand(1, 1096, 715).expand(102, -1, -1), scale=4)
-        >>> len(split.train), len(split.validation), len(split.test)
-        (86, 10, 4)
-        >>> [tuple(cube.shape) for cube in split.test[0]]
-        [(102, 56, 56), (102, 224, 224)]
+    >>> split = paper_split("ssaformer-pavia", torch.rand(1, 1096, 715).expand(102, -1, -1), scale=4)
+    >>> len(split.train), len(split.validation), len(split.test)
+    (86, 10, 4)
+    >>> [tuple(cube.shape) for cube in split.test[0]]
+    [(102, 56, 56), (102, 224, 224)]
     """
-    plan, denoising = _PLANS[check_choice("name", name, SPLITS)], name.startswith("man")
-    seed = check_integer("seed", seed, 0)
+    _, train, test = _PLANS[check_choice("name", name, SPLITS)]
+    seed, denoising = check_integer("seed", seed, 0), name.startswith("man")
     if (scale if denoising else case) is not None:
         raise ValueError(f"{name} takes {'case and no scale' if denoising else 'scale and no case'}")
     if denoising:
@@ -118,7 +106,7 @@ def paper_split(
         raise ValueError(f"cube must be finite and {'vary in every band' if denoising else 'have a positive maximum'}")
     crop.sub_(low).div_(high - low)
 
-    starts = (range(area.start, area.stop - side + 1, side // 2) for area in plan.train)
+    starts = (range(area.start, area.stop - side + 1, side // 2) for area in train)
     patches = [_area(top, top + side, left, left + side) for top, left in product(*starts)]
     order = torch.randperm(len(patches), generator=torch.Generator().manual_seed(seed), device="cpu").tolist()
     held = set(order[: 0 if denoising else round(len(patches) / 10)])
@@ -126,13 +114,13 @@ def paper_split(
         crop,
         Pairs(crop, [patch for number, patch in enumerate(patches) if number not in held], scale, case),
         Pairs(crop, [patches[number] for number in sorted(held)], scale, case, seed),
-        Pairs(crop, list(plan.test), scale, case, seed),
+        Pairs(crop, list(test), scale, case, seed),
     )
 
 
 def _crop(name: str, cube: CubeLike, band_axis: int | None) -> Tensor:
     """The part of the distributed scene that the paper uses."""
-    source, wanted = as_source(cube, band_axis=band_axis), _PLANS[name].shape
+    source, wanted = as_source(cube, band_axis=band_axis), _PLANS[name][0]
     shape = source.shape[1:] if source.shape[0] == 1 else source.shape
     if shape == wanted:
         return source.read()[0]
