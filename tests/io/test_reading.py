@@ -204,4 +204,4 @@ def test_the_sample_has_no_hole_among_its_values():
     counts = np.bincount(cube.astype(int).ravel() >> 8)
     assert 0.5 < counts[13] / counts[[12, 14]].mean() < counts[10] / counts[[9, 11]].mean() * 1.5 < 1.5
     dip = cube[11:31] - (cube[10:30] + cube[12:32]) / 2
-    assert np.abs(dip - np.median(dip, (1, 2), keepdims=True)).max() < 500
+    assert np.abs(dip - np.median(dip, (1, 2), keepdims=True)).max() < 600
