@@ -1,4 +1,8 @@
-"""The networks, their blocks, the baselines, and their weights. Every block works alone, at any height and width."""
+"""The networks, their blocks, the baselines, and their weights. Every block works alone, at any height and width.
+
+In every network, `bands` is the number of bands, `dim` that of feature channels, and `heads` that of attention heads.
+`checkpointing` recomputes each block in the backward pass, to save memory. `config` holds the arguments.
+"""
 
 from hsirestore.models.authors import from_authors
 from hsirestore.models.band_upscaler import BandUpscaler

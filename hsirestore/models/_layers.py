@@ -1,43 +1,69 @@
-"""Small parts that the blocks share.
+"""Small parts that the blocks share. Each layer's `reset_parameters` gives its own parameters their start.
 
 Blocks take `(N, dim, H, W)` and keep it channels-last in memory. There a permutation to `(N, H, W, dim)` is free, and
 a 1×1 convolution is a linear layer, which CPUs run faster than `nn.Linear`.
-
-A block calls each of its children, and never changes a child's output in place, so that hooks and pruning work. Each
-layer's `reset_parameters` gives its own parameters their start.
 """
 
 from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.fx import Proxy
 from torch.utils.checkpoint import checkpoint
 
 from hsirestore._core.algebra import local_mean
+from hsirestore._core.checks import check_number
 from hsirestore._core.tracing import is_transformed, one_fx_node
-from hsirestore.models._convolutions import conv1x1, conv3x3
+
+if TYPE_CHECKING:  # torch's annotations let a layer return anything
+
+    class Conv2d(nn.Conv2d):
+        __call__: Callable[..., Tensor]
+
+    class Sequential(nn.Sequential):
+        __call__: Callable[..., Tensor]
+else:
+    from torch.nn import Conv2d, Sequential
 
 PresetConv2d = nn.Conv2d  # as networks that 0.2.0 pickled name it
+NEAR_ZERO = 0.02  # the size at which a residual branch's last layer starts, over the usual one
 
 
-def check_input(module: nn.Module, x: Tensor, layout: str, channels: int | None) -> None:
-    """Check `x` against a layout such as `"N, bands, H, W"`, whose second axis must have `channels` entries."""
-    if isinstance(x, Proxy):
-        return
-    axes = layout.split(", ")
-    if not isinstance(x, Tensor):
-        raise TypeError(f"{type(module).__name__} takes a torch.Tensor, got {type(x).__name__}")
-    if not x.is_floating_point():
-        raise TypeError(f"{type(module).__name__} takes floating-point values, got {x.dtype}")
-    if x.ndim != len(axes) or x.numel() == 0:
-        raise ValueError(f"{type(module).__name__} takes a non-empty ({layout}) tensor, got shape {tuple(x.shape)}")
-    if channels is not None and x.shape[1] != channels:
-        raise ValueError(
-            f"{type(module).__name__} was built for {axes[1]}={channels}, "
-            f"got {x.shape[1]} in a ({layout}) tensor of shape {tuple(x.shape)}"
-        )
+def branch_gain(paper: bool | None = None, init_scale: float | None = None) -> float:
+    if init_scale is not None:
+        return check_number("init_scale", init_scale, 0, 10)
+    return 1.0 if paper else NEAR_ZERO
+
+
+def conv3x3(inputs: int, outputs: int, *, gain: float = 1, groups: int = 1, bias: bool = True) -> Conv2d:
+    return _preset(Conv2d(inputs, outputs, 3, padding=1, groups=groups, bias=bias), gain, 0)
+
+
+def conv1x1(inputs: int, outputs: int, *, gain: float = 1, passing: int = 0, bias: bool = True) -> Conv2d:
+    """It starts at `gain` times the usual size, except that it passes on its first `passing` channels."""
+    return _preset(Conv2d(inputs, outputs, 1, bias=bias), gain, passing)
+
+
+def _preset(conv: Conv2d, gain: float, passing: int) -> Conv2d:
+    """Not by a subclass, which FLOP counters such as thop would leave out."""
+    if gain != 1 or passing:
+        conv.reset_parameters = partial(_start, conv, gain, passing)  # type: ignore[method-assign]
+        _start(conv, gain, passing, is_drawn=True)
+    # A weight that lies alike in both layouts is labelled channels-last, as its gradient will be.
+    # `DistributedDataParallel` compares the strides of the two, even along axes of length 1, and warns if they differ.
+    is_either = conv.weight.is_contiguous(memory_format=torch.channels_last)
+    return conv.to(memory_format=torch.channels_last) if is_either else conv
+
+
+def _start(conv: Conv2d, gain: float, passing: int, is_drawn: bool = False) -> None:
+    if not is_drawn:
+        Conv2d.reset_parameters(conv)
+    for parameter in conv.parameters():
+        parameter.detach().mul_(gain)
+    if passing:
+        nn.init.dirac_(conv.weight[:, :passing])
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -89,13 +115,12 @@ def cropped_like(x: Tensor, like: Tensor) -> Tensor:
 def run(module: Callable[[Tensor], Tensor], x: Tensor, checkpointing: bool) -> Tensor:
     """Call `module`; with `checkpointing`, recompute its activations in the backward pass rather than keep them."""
     if checkpointing and torch.is_grad_enabled() and not is_transformed():  # `torch.func` cannot recompute
-        result: Tensor = checkpoint(module, x, use_reentrant=False)
-        return result
+        module = partial(checkpoint, module, use_reentrant=False)
     return module(x)
 
 
-def pixel_shuffles(dim: int, scale: int) -> nn.Sequential:
-    """Enlarges by any product of twos and threes, with a convolution before each step."""
+def upsampler(dim: int, scale: int) -> nn.Sequential:
+    """Enlarges by any product of twos and threes, with a convolution before each pixel shuffle."""
     layers = nn.Sequential()
     for factor in (2, 3):
         while scale % factor == 0:
@@ -104,9 +129,9 @@ def pixel_shuffles(dim: int, scale: int) -> nn.Sequential:
     return layers
 
 
-def mlp(dim: int, ratio: float, *, gain: float = 1.0) -> nn.Sequential:
+def mlp(dim: int, ratio: float, *, gain: float = 1) -> Sequential:
     hidden = max(1, int(dim * ratio))
-    return nn.Sequential(conv1x1(dim, hidden), _ChannelGELU(), conv1x1(hidden, dim, gain=gain))
+    return Sequential(conv1x1(dim, hidden), _ChannelGELU(), conv1x1(hidden, dim, gain=gain))
 
 
 class _ChannelGELU(nn.Module):
@@ -127,5 +152,4 @@ def per_band(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """Apply a 2-D module to each band of an `(N, dim, bands, H, W)` tensor."""
     images, _, bands = x.shape[:3]
     mapped = channels_last(module(channels_last(x.transpose(1, 2).flatten(0, 1))))
-    result: Tensor = mapped.unflatten(0, (images, bands))
-    return result.transpose(1, 2)
+    return torch.unflatten(mapped, 0, (images, bands)).transpose(1, 2)

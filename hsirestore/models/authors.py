@@ -12,30 +12,20 @@ from einops import EinopsError
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_choice, prefixing_errors
-from hsirestore.models._convolutions import filled
+from hsirestore.models._base import filled
 from hsirestore.models.baselines import fcnn3d, gdrrn, hsdt, msdformer, partial_dnet, qrnn3d, sert, sspsr
-from hsirestore.models.baselines._checkpoints import Layout, Shapes
+from hsirestore.models.baselines._checkpoints import Baseline, Checkpoint
 
-LAYOUTS = {
-    "sspsr": sspsr.LAYOUT,
-    "msdformer": msdformer.LAYOUT,
-    "gdrrn": gdrrn.LAYOUT,
-    "fcnn3d": fcnn3d.LAYOUT,
-    "sert": sert.LAYOUT,
-    "partial_dnet": partial_dnet.LAYOUT,
-    "qrnn3d": qrnn3d.LAYOUT,
-    "hsdt": hsdt.LAYOUT,
+BASELINES: dict[str, type[Baseline]] = {
+    "sspsr": sspsr.SSPSR,
+    "msdformer": msdformer.MSDformer,
+    "gdrrn": gdrrn.GDRRN,
+    "fcnn3d": fcnn3d.FCNN3D,
+    "sert": sert.SERT,
+    "partial_dnet": partial_dnet.PartialDNet,
+    "qrnn3d": qrnn3d.QRNN3D,
+    "hsdt": hsdt.HSDT,
 }
-Baseline = (
-    sspsr.SSPSR
-    | msdformer.MSDformer
-    | gdrrn.GDRRN
-    | fcnn3d.FCNN3D
-    | sert.SERT
-    | partial_dnet.PartialDNet
-    | qrnn3d.QRNN3D
-    | hsdt.HSDT
-)
 _WRAPPERS = ("net", "model", "state_dict")
 
 
@@ -54,54 +44,50 @@ def from_authors(name: str, state_dict: Mapping[str, Any], **arguments: Any) -> 
         >>> from_authors("gdrrn", {"model": theirs}, scale=2).config["groups"]
         2
     """
-    layout = LAYOUTS[check_choice("name", name, list(LAYOUTS))]
-    state = _unwrapped(state_dict, layout.extra_prefix)
-    with prefixing_errors(f"the checkpoint does not fit {layout.network.__name__}: "):
-        arguments = layout.arguments(Shapes(state)) | arguments
-        for argument in inspect.signature(layout.network).parameters.values():
+    network = BASELINES[check_choice("name", name, list(BASELINES))]
+    theirs = _unwrapped(state_dict, network.their_prefix)
+    with prefixing_errors(f"the checkpoint does not fit {network.__name__}: "):
+        arguments = network.arguments_in(theirs) | arguments
+        for argument in inspect.signature(network).parameters.values():
             if argument.default is argument.empty and argument.name not in arguments:
-                raise TypeError(
-                    f"a checkpoint of {layout.network.__name__} does not tell its {argument.name}; pass that"
-                )
+                raise TypeError(f"a checkpoint of {network.__name__} does not tell its {argument.name}; pass that")
         with torch.device("meta"):
-            model = layout.network(**arguments).float()
-        return filled(model, _translated(state, layout, model.state_dict())).eval()
+            model = network(**arguments).float()
+        return filled(model, _translated(theirs, model)).eval()
 
 
-def _unwrapped(state: object, extra_prefix: str) -> dict[str, Tensor]:
+def _unwrapped(state: object, prefix: str) -> Checkpoint:
     while isinstance(state, Mapping) and (wrapper := next((key for key in _WRAPPERS if key in state), None)):
         state = state[wrapper]
     if not isinstance(state, Mapping):
         advice = "pass its state_dict()" if isinstance(state, nn.Module) else "read a file with torch.load"
         raise TypeError(f"state_dict must map names to tensors, got {type(state).__name__}; {advice}")
-    return {
-        re.sub(rf"^((module|net|model|_orig_mod)\.|{extra_prefix})+", "", str(key)): (
-            value.detach() if isinstance(value, Tensor) else torch.tensor(value, device="cpu")
-        )
-        for key, value in state.items()
-        if isinstance(value, Tensor | np.ndarray)  # beside them may lie an epoch
-    }
+    theirs = Checkpoint()
+    for key, value in state.items():
+        if isinstance(value, Tensor | np.ndarray):  # beside them may lie an epoch
+            tensor = value.detach() if isinstance(value, Tensor) else torch.tensor(value, device="cpu")
+            theirs[re.sub(rf"^((module|net|model|_orig_mod)\.|{prefix})+", "", str(key))] = tensor
+    return theirs
 
 
-def _translated(state: Mapping[str, Tensor], layout: Layout, expected: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Their tensors, under our keys and in our layout."""
-    ours, left = {}, dict(state)
-    for key, wanted in expected.items():
-        theirs, conversions = key, []
-        for rule in layout.rules:
-            theirs, count = re.subn(rule.ours, rule.theirs, theirs, count=1)
-            conversions += [rule.convert] if count and rule.convert else []
+def _translated(theirs: Checkpoint, model: Baseline) -> dict[str, Tensor]:
+    """Their tensors, under our keys and in our layout. Each is taken out of `theirs`."""
+    ours = {}
+    for key, wanted in model.state_dict().items():
+        name = key
+        for pattern, replacement in model.their_names.items():
+            name = re.sub(pattern, replacement, name, count=1)
         if not wanted.is_floating_point():  # batch norm's count of batches, which the oldest checkpoints lack
-            left.setdefault(theirs, torch.zeros((), device="cpu"))
-        if theirs not in left:
-            raise ValueError(f"it has no {theirs}")
-        tensor = saved = left.pop(theirs)
+            theirs.setdefault(name, torch.zeros((), device="cpu"))
+        tensor = saved = theirs[name]
+        del theirs[name]
         with suppress(EinopsError, IndexError):  # the shape is then refused below
-            for convert in conversions:
-                tensor = convert(tensor)
+            tensor = model.converted(name, tensor)
+        if (*tensor.shape, 1, 1) == wanted.shape:  # a linear layer, where ours is a 1×1 convolution
+            tensor = tensor[..., None, None]
         if tensor.shape != wanted.shape:
-            raise ValueError(f"its {theirs} has shape {tuple(saved.shape)}, and our {key} needs {tuple(wanted.shape)}")
+            raise ValueError(f"its {name} has shape {tuple(saved.shape)}, and our {key} needs {tuple(wanted.shape)}")
         ours[key] = tensor.cpu().to(wanted.dtype)
-    if left:
-        raise ValueError(f"the network has no place for its {next(iter(left))}")
+    if theirs:
+        raise ValueError(f"the network has no place for its {next(iter(theirs))}")
     return ours

@@ -4,26 +4,20 @@ import torch
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
+from hsirestore.models._base import Network
 from hsirestore.models._layers import channels_last
 
 
-class BlurClassifier(nn.Module):
-    """Tells from a sample of a cube how likely each blur is, down and across. `estimate_psf` prepares its input.
+class BlurClassifier(Network):
+    """Tells how likely each of `blurs` is, down and across, from the sample of a cube that `estimate_psf` prepares.
 
-    Convolutions describe each patch, and attention pools the patches, so that flat ones have little say. A perceptron
-    weighs that together with the summary.
-
-    Args:
-        components: The images in a patch.
-        summary: How many numbers describe the whole sample.
-        blurs: How many there are to tell apart.
-        dim: Feature channels.
+    Convolutions describe each patch of `components` images, and attention pools the patches, so that flat ones have
+    little say. A perceptron weighs that together with `summary` numbers that describe the whole sample.
     """
 
     def __init__(self, components: int, summary: int, blurs: int, *, dim: int = 32) -> None:
-        super().__init__()
-        given = {"components": components, "summary": summary, "blurs": blurs, "dim": dim}
-        self.config = {name: check_integer(name, value) for name, value in given.items()}
+        super().__init__(locals())
+        summary, blurs = check_integer("summary", summary), check_integer("blurs", blurs)
         self.convolutions = nn.Sequential()
         for inputs in (components, dim, dim, dim):
             self.convolutions.extend([nn.Conv2d(inputs, dim, 3, padding=1), nn.GELU()])
@@ -35,9 +29,8 @@ class BlurClassifier(nn.Module):
         """`(N, 2, blurs)` logits, from `(N, patches, components, h, w)` around zero and `(N, summary)`."""
         contrast = (patches.square().mean((3, 4)) + 1e-3).sqrt()
         features = self.convolutions(channels_last((patches / contrast[..., None, None]).flatten(0, 1))).mean((2, 3))
-        values, weights = self.describe(
-            torch.cat([features.unflatten(0, contrast.shape[:2]), contrast.log()], 2)
-        ).chunk(2, 2)
+        described = self.describe(torch.cat([features.unflatten(0, contrast.shape[:2]), contrast.log()], 2))
+        values, weights = described.chunk(2, 2)
         pooled = (values * (weights + contrast[..., :1].log()).softmax(1)).sum(1)
         logits: Tensor = self.decide(torch.cat([pooled, self.summarise(summary)], 1))
         return logits.view(len(logits), 2, -1)

@@ -6,9 +6,8 @@ from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
 from hsirestore._core.tracing import one_fx_node
-from hsirestore.models._convolutions import conv1x1
-from hsirestore.models._layers import channels_last, check_input
-from hsirestore.models._recorded import Recorded
+from hsirestore.models._base import Recorded
+from hsirestore.models._layers import conv1x1
 from hsirestore.models.deform_conv import DeformConv2d, deform_conv2d
 
 _LEAK = 0.1
@@ -19,7 +18,6 @@ class ChannelAttention(Recorded):
     """`x · sigmoid(DC(LeakyReLU(DC(mean of x))))`, a gate on each channel. Maps `(N, dim, H, W)` to the same shape.
 
     Args:
-        dim: Channels.
         deformable: Use the paper's 1×1 deformable convolutions (DC), and not plain ones.
         pool: The side of the grid of means. On the paper's single pixel, an offset can only fade the one sample. On a
             larger grid it can move, and the gate is averaged. The parameters are the same.
@@ -42,8 +40,8 @@ class ChannelAttention(Recorded):
         confined: bool | None = None,
         paper: bool | None = None,
     ) -> None:
-        super().__init__()
-        self.dim, self.pool = check_integer("dim", dim), check_integer("pool", pool, 1, 64)
+        super().__init__(dim)
+        self.pool = check_integer("pool", pool, 1, 64)
         self.deformable, squeezed = deformable, max(dim // 30, 6)
         pointwise = conv1x1 if not deformable else _OnOnePixel if pool == 1 else _OnGrid
         self.add_module("0", pointwise(dim, squeezed))  # stored weights have these numbers in their keys
@@ -52,17 +50,13 @@ class ChannelAttention(Recorded):
         self._state(paper=paper, confined=confined if deformable else False)
 
     def forward(self, x: Tensor) -> Tensor:
-        check_input(self, x, "N, dim, H, W", self.dim)
-        x = channels_last(x)
+        x = self._checked(x)
         squeeze, excite, sigmoid = self.children()
         record = _copied(x, self.arithmetic)
         curves = [record[4:]] if self.deformable else []
         hidden = squeeze(_pooled(x, self.pool), *curves)
         gate: Tensor = sigmoid(excite(F.prelu(hidden, record[3:4].to(hidden.dtype)), *curves))
         return x * (gate if self.pool == 1 else gate.mean((2, 3), keepdim=True))
-
-    def extra_repr(self) -> str:
-        return f"dim={self.dim}, pool={self.pool}"
 
     def _entries(self, switches: dict[str, bool]) -> list[float]:
         """The switches, the ReLU's leak, and the three rows of `_OnOnePixel`'s curves."""

@@ -9,34 +9,28 @@ from torch import Tensor, nn
 from hsirestore._core.algebra import is_plain_float32, local_mean
 from hsirestore._core.checks import check_integer
 from hsirestore._core.tracing import one_fx_node
-from hsirestore.models._convolutions import conv1x1, conv3x3
-from hsirestore.models._layers import at_least_float32, channels_last, check_input, cropped_like, pad_to_multiple
+from hsirestore.models._base import Network, check_input
+from hsirestore.models._layers import at_least_float32, channels_last, conv1x1, conv3x3, cropped_like, pad_to_multiple
 
 
-class ComponentDenoiser(nn.Module):
+class ComponentDenoiser(Network):
     """A U-Net that denoises principal components together. Maps `(N, components, H, W)` to the same shape.
 
     The components come strongest first, with noise of unit variance. Their own strength runs from nothing to
     thousands, so the network sees their detail at each scale, compressed by `asinh`. Its output depends on nearby
-    pixels alone.
+    pixels alone. Each of its `scales` is half as fine as the last.
 
-    Args:
-        components: How many it takes.
-        dim: Feature channels.
-        scales: Levels in the U-Net, each half as fine as the last.
-        informed: Also show it how the noise correlates between pixels, and each pixel's spectrum as seen from 0, which
-            should be the scene's black. Shading then moves a spectrum in a known direction.
+    An `informed` one also sees how the noise correlates between pixels, and each pixel's spectrum as seen from 0, which
+    should be the scene's black. Shading then moves a spectrum in a known direction.
 
-    Examples:
-        >>> ComponentDenoiser()(torch.randn(1, 12, 17, 23)).shape
-        torch.Size([1, 12, 17, 23])
+    >>> ComponentDenoiser()(torch.randn(1, 12, 17, 23)).shape
+    torch.Size([1, 12, 17, 23])
     """
 
     def __init__(self, components: int = 12, *, dim: int = 48, scales: int = 3, informed: bool = False) -> None:
-        super().__init__()
-        self.components, dim = check_integer("components", components), check_integer("dim", dim)
+        super().__init__(locals())
+        self.components: int = self.config["components"]
         self.scales, self.informed = check_integer("scales", scales, 3, 6), informed
-        self.config = {"components": components, "dim": dim, "scales": scales, "informed": informed}
         self.embed = nn.ModuleList(conv3x3(2 * components, dim) for _ in range(scales))
         self.encode = nn.ModuleList(
             _Gated(dim) if scale < 2 else nn.Sequential(_Gated(dim), _Gated(dim)) for scale in range(scales)
@@ -126,5 +120,4 @@ class _Gated(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         value, gate = self.expand(x).chunk(2, 1)
-        result: Tensor = x + self.project(value * gate.tanh())
-        return result
+        return x + self.project(value * gate.tanh())

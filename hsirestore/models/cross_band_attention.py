@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
 from hsirestore._core.tracing import is_traced, one_fx_node
-from hsirestore.models._convolutions import branch_gain, conv1x1
-from hsirestore.models._layers import at_least_float32, check_input, per_band, windows_across
+from hsirestore.models._base import Block, check_input
+from hsirestore.models._layers import at_least_float32, branch_gain, conv1x1, per_band, windows_across
 
 _MAX_SCORES = 2**24  # band-to-band scores in flight at once, without gradients
 
 
-class CrossBandAttention(nn.Module):
+class CrossBandAttention(Block):
     """The denoising paper's equation 4, read band to band. Maps `(N, dim, bands, H, W)` to the same shape.
 
     `X_b = Σₜ softmaxₜ(τ · cos(Q_b, Kₜ) + log G(t − b)) · Vₜ`, over the `span` bands around band b. The cosine is
@@ -30,9 +30,8 @@ class CrossBandAttention(nn.Module):
     def __init__(
         self, dim: int, *, span: int = 35, heads: int = 1, window: int | None = 16, init_scale: float | None = None
     ) -> None:
-        super().__init__()
-        self.dim, self.span = check_integer("dim", dim), check_integer("span", span)
-        self.heads = check_integer("heads", heads)
+        super().__init__(dim)
+        self.span, self.heads = check_integer("span", span), check_integer("heads", heads)
         self.window = None if window is None else check_integer("window", window, 1, 256)
         half = max(dim // 2, 1)
         if half % heads:
@@ -54,9 +53,6 @@ class CrossBandAttention(nn.Module):
         check_input(self, x, "N, dim, bands, H, W", self.dim)
         prior = _log_gaussian(self.log_width, x.shape[2], self.span)
         return per_band(self.project, _within_regions(per_band(self.qkv, x), prior, self.log_temperature, self.window))
-
-    def extra_repr(self) -> str:
-        return f"dim={self.dim}, span={self.span}, heads={self.heads}, window={self.window}"
 
 
 @one_fx_node

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from hsirestore._core.checks import check_integer
 from hsirestore._core.fused import fused_or_plain
 from hsirestore._core.tracing import one_fx_node
-from hsirestore.models._layers import check_input
+from hsirestore.models._base import check_input
 
 Pair = int | tuple[int, int]
 
@@ -27,16 +27,13 @@ def deform_conv2d(
 
     `out(p) = Σₖ weight[k] · mask[k](p) · input(p + pₖ + offset[k](p))`, sampled bilinearly, with zeros beyond the
     image. Sampling runs in float32 or better, since half precision cannot count the pixels of a wide image.
-    At a whole pixel the gradient for an offset is the slope towards the next one down or to the right.
+    At a whole pixel the gradient for an offset is the slope towards the next one down or to the right. The arguments
+    that are not listed here are as for `conv2d`.
 
     Args:
         input: `(N, in_channels, H, W)`.
         offset: `(N, 2 · offset_groups · kh · kw, out_H, out_W)`; for each tap, the shift down and then to the right.
         weight: `(out_channels, in_channels / groups, kh, kw)`.
-        bias: `(out_channels,)`.
-        stride: As for `conv2d`.
-        padding: As for `conv2d`.
-        dilation: As for `conv2d`.
         mask: `(N, offset_groups · kh · kw, out_H, out_W)`.
 
     Examples:
@@ -60,10 +57,7 @@ def deform_conv2d(
     # Offset groups go into the batch, and taps are stacked along the height.
     shift = offset.to(precise).reshape(-1, kernel_height, kernel_width, 2, out_height, out_width)
     rows, columns = places(kernel_height, out_height, 0)[:, None, :, None], places(kernel_width, out_width, 1)[:, None]
-    y, x = (
-        (shift[:, :, :, way] + start).reshape(-1, taps * out_height, out_width)
-        for way, start in enumerate((rows, columns))
-    )
+    y, x = (place.flatten(1, 3) for place in (shift[:, :, :, 0] + rows, shift[:, :, :, 1] + columns))
     samples = _sampled(input.to(precise).reshape(y.shape[0], -1, height, width), y, x)
     if mask is not None:
         samples = samples * mask.reshape(-1, 1, taps * out_height, out_width)
@@ -109,10 +103,8 @@ class DeformConv2d(nn.Conv2d):
         self.taps = offset_groups * kernel[0] * kernel[1]
         self.predict = OffsetPredictor(in_channels, 3 * self.taps, stride=stride)
         # Padding that centres the 3×3 predictor on the kernel, and gives it as many outputs.
-        (top, bottom), (left, right) = (
-            (p + 1 - r // 2, p + 1 - (r + 1) // 2) for p, r in zip(pads, reach, strict=True)
-        )
-        self.predict_padding = (left, right, top, bottom)
+        down, across = ((pad + 1 - r // 2, pad + 1 - (r + 1) // 2) for pad, r in zip(pads, reach, strict=True))
+        self.predict_padding = (*across, *down)
         self.geometry = (_pair("stride", stride, 1), pads, gaps)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -163,9 +155,8 @@ def _on_grid(source: Tensor, y: Tensor, x: Tensor) -> Tensor:
 def _from_corners(source: Tensor, y: Tensor, x: Tensor) -> Tensor:
     _, channels, height, width = source.shape
     pixels, top, left = F.pad(source, (1, 1, 1, 1)).flatten(2), y.detach().floor(), x.detach().floor()
-    rows, columns = (
-        [(first.long() + step).clamp(0, size + 1) for step in (1, 2)] for first, size in ((top, height), (left, width))
-    )
+    rows = [(top.long() + step).clamp(0, height + 1) for step in (1, 2)]
+    columns = [(left.long() + step).clamp(0, width + 1) for step in (1, 2)]
 
     def at(row: Tensor, column: Tensor) -> Tensor:
         index = (row * (width + 2) + column).flatten(1)[:, None].expand(-1, channels, -1)

@@ -3,34 +3,25 @@
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
-from hsirestore.models._convolutions import conv1x1, conv3x3
-from hsirestore.models._layers import check_input, cropped_like, pad_to_multiple, per_band, run
+from hsirestore.models._base import Network
+from hsirestore.models._layers import conv1x1, conv3x3, cropped_like, pad_to_multiple, per_band, run
 from hsirestore.models.dense import DenseConnectedModule
 from hsirestore.models.memory_augmented import MemoryAugmentedAttention
 
 
-class MANDenoiser(nn.Module):
+class MANDenoiser(Network):
     """Maps a noisy `(N, bands, H, W)` cube, with bands scaled to about [0, 1], to the clean cube. Any size.
 
     From *Memory Augmentation and Non-Local Spectral Attention for Hyperspectral Denoising* (doi:10.3390/rs16111937).
     Every band passes through a dense module and attends to its neighbours at full, half and quarter scale. The path
     back up merges the scales with the same two steps, and predicts the noise. Each band's features are computed once.
 
-    Args:
-        span: How many bands each attention looks across.
-        dim: Feature channels at full scale; half scale has twice as many, and quarter scale three times.
-        layers: Convolutions in each dense module.
-        heads: Heads in each cross-band attention.
-        window: The side of the regions in which bands are compared, in full-scale pixels; `None` for the whole image.
-        slots: Vectors in each memory.
-        dense: Keep the dense modules (DCM).
-        attention: Keep the memory-augmented attention (MAN).
-        checkpointing: Recompute each stage in the backward pass, to save memory.
+    `dim` is the width at full scale; half scale has twice as much, and quarter scale three times. `layers` goes to each
+    `DenseConnectedModule`, and `span`, `heads`, `window` and `slots` to each `MemoryAugmentedAttention`, with `window`
+    in full-scale pixels. `dense` and `attention` keep those two.
 
-    Examples:
-        >>> import torch
-        >>> MANDenoiser()(torch.rand(1, 50, 17, 23)).shape
-        torch.Size([1, 50, 17, 23])
+    >>> MANDenoiser()(torch.rand(1, 50, 17, 23)).shape
+    torch.Size([1, 50, 17, 23])
     """
 
     def __init__(
@@ -46,22 +37,10 @@ class MANDenoiser(nn.Module):
         attention: bool = True,
         checkpointing: bool = False,
     ) -> None:
-        super().__init__()
-        check_integer("dim", dim)
+        super().__init__(locals())
         if window is not None and check_integer("window", window) % 4:
             raise ValueError(f"window must be a multiple of 4 or None, got {window}")
         self.checkpointing = checkpointing
-        self.config = {
-            "span": span,
-            "dim": dim,
-            "layers": layers,
-            "heads": heads,
-            "window": window,
-            "slots": slots,
-            "dense": dense,
-            "attention": attention,
-            "checkpointing": checkpointing,
-        }
 
         def stage(level: int) -> _Stage:
             width, region = dim * (level + 1), None if window is None else window // 2**level
@@ -75,14 +54,12 @@ class MANDenoiser(nn.Module):
         self.embed = conv3x3(1, dim)
         self.encode = nn.ModuleList(stage(level) for level in (0, 1, 2))
         self.down = nn.ModuleList(nn.Conv2d(dim * level, dim * (level + 1), 2, stride=2) for level in (1, 2))
-        self.up = nn.ModuleList(
-            nn.Sequential(conv1x1(dim * (level + 1), 4 * dim * level), nn.PixelShuffle(2)) for level in (1, 2)
-        )
+        self.up = nn.ModuleList(nn.Sequential(conv1x1(dim * (n + 1), 4 * dim * n), nn.PixelShuffle(2)) for n in (1, 2))
         self.decode = nn.ModuleList(stage(level) for level in (0, 1))
         self.noise = conv3x3(dim, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        check_input(self, x, "N, bands, H, W", None)
+        self._check(x)
         padded = pad_to_multiple(x, 4)
         scales = [run(self.encode[0], per_band(self.embed, (padded[:, None] - 0.5) * 4), self.checkpointing)]
         for level in (0, 1):

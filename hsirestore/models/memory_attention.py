@@ -5,11 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer, check_positive
-from hsirestore.models._convolutions import branch_gain, conv1x1
-from hsirestore.models._layers import along_channels, channels_last, check_input
+from hsirestore.models._base import Block
+from hsirestore.models._layers import along_channels, branch_gain, conv1x1
 
 
-class MemoryAttention(nn.Module):
+class MemoryAttention(Block):
     """The denoising paper's equation 5: `softmax(Q S) Sᵀ`, for each pixel alone. Maps `(N, dim, H, W)` to the same.
 
     The query `Q` has `width` channels, half of `dim` by default, and the memory `S` holds `slots` learned vectors of
@@ -29,8 +29,8 @@ class MemoryAttention(nn.Module):
         scale: float = 1.0,
         init_scale: float | None = None,
     ) -> None:
-        super().__init__()
-        self.dim, self.scale = check_integer("dim", dim), check_positive("scale", scale)
+        super().__init__(dim)
+        self.scale = check_positive("scale", scale)
         width = max(dim // 2, 1) if width is None else check_integer("width", width)
         self.query = conv1x1(dim, width)
         self.memory = nn.Parameter(torch.empty(width, check_integer("slots", slots, 2)))
@@ -42,9 +42,7 @@ class MemoryAttention(nn.Module):
         nn.init.normal_(self.memory, std=len(self.memory) ** -0.5 / self.scale)
 
     def forward(self, x: Tensor) -> Tensor:
-        check_input(self, x, "N, dim, H, W", self.dim)
         memory = self.memory[:, :, None, None]
-        scores = F.conv2d(self.query(channels_last(x)), memory.transpose(0, 1) * self.scale)
+        scores = F.conv2d(self.query(self._checked(x)), memory.transpose(0, 1) * self.scale)
         weights = along_channels(lambda last: last.softmax(-1), scores)
-        result: Tensor = self.project(F.conv2d(weights, memory))
-        return result
+        return self.project(F.conv2d(weights, memory))

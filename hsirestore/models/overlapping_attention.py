@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from hsirestore._core.checks import check_integer, check_number
 from hsirestore._core.tracing import is_traced, one_fx_node
 from hsirestore.models._attend import attend
-from hsirestore.models._convolutions import branch_gain, conv1x1
-from hsirestore.models._layers import channels_last, check_input, cropped_like, windows_across
-from hsirestore.models._recorded import RECORD, Recorded
+from hsirestore.models._base import RECORD, Recorded, check_multiple
+from hsirestore.models._layers import branch_gain, conv1x1, cropped_like, windows_across
 
 # Keys and values in flight at once: about a CPU's cache, or enough to keep a GPU busy.
 _CPU_CHUNK, _GPU_CHUNK = 2**20, 2**26
@@ -44,11 +43,9 @@ class OverlappingCrossAttention(Recorded):
         init_scale: float | None = None,
         paper: bool | None = None,
     ) -> None:
-        super().__init__()
-        self.dim, self.heads = check_integer("dim", dim), check_integer("heads", heads)
-        if dim % heads:
-            raise ValueError(f"dim must be a multiple of heads, got dim={dim} and heads={heads}")
-        self.window = check_integer("window", window, 1, 64)
+        super().__init__(dim)
+        check_multiple(dim, "heads", heads)
+        self.heads, self.window = int(heads), check_integer("window", window, 1, 64)
         self.key_window = self.window + int(check_number("overlap", overlap, 0, 2) * window)
         self._state(paper=paper)
         self.qkv = conv1x1(dim, 3 * dim)
@@ -61,15 +58,10 @@ class OverlappingCrossAttention(Recorded):
         nn.init.normal_(self.position_table, std=0.02)
 
     def forward(self, x: Tensor) -> Tensor:
-        check_input(self, x, "N, dim, H, W", self.dim)
+        qkv = self.qkv(self._checked(x))
         bias = _position_bias(self.position_table, self.window, self.key_window)
         record = None if self.stated["paper"] else self.arithmetic  # the paper hides no key
-        mixed = _within_windows(self.qkv(channels_last(x)), bias, self.window, self.key_window, record)
-        result: Tensor = self.project(mixed)
-        return result
-
-    def extra_repr(self) -> str:
-        return f"dim={self.dim}, heads={self.heads}, window={self.window}, key_window={self.key_window}"
+        return self.project(_within_windows(qkv, bias, self.window, self.key_window, record))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
@@ -104,9 +96,8 @@ def _within_windows(qkv: Tensor, bias: Tensor, window: int, key_window: int, rec
     sizes = {"i": down, "j": across, "h": window, "w": window, "heads": heads}  # i × j windows of h × w pixels
 
     q, kv = qkv.permute(0, 2, 3, 1).split([dim, 2 * dim], 3)
-    queries = rearrange(
-        F.pad(q, (0, 0, 0, right, 0, below)), "n (i h) (j w) (heads c) -> (n i j) heads (h w) c", **sizes
-    )
+    queries = F.pad(q, (0, 0, 0, right, 0, below))
+    queries = rearrange(queries, "n (i h) (j w) (heads c) -> (n i j) heads (h w) c", **sizes)
     rows = F.pad(kv.flatten(0, 2), (0, 0, 1, 0))  # row 0 stands for every place beyond the image
     keys = _key_rows(qkv, window, key_window, below, right)
 

@@ -5,23 +5,24 @@ from typing import Any
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer, check_positive
-from hsirestore.models._convolutions import NEAR_ZERO, branch_gain, conv3x3
-from hsirestore.models._layers import ChannelNorm, channels_last, check_input, mlp, run
+from hsirestore.models._base import Block
+from hsirestore.models._layers import NEAR_ZERO, ChannelNorm, branch_gain, conv3x3, mlp, run
 from hsirestore.models.spatial_attention import SpatialAttentionBlock
 from hsirestore.models.spectral_attention import DeformableSpectralAttention
 
 
-class SpatialSpectralBlock(nn.Module):
+class SpatialSpectralBlock(Block):
     """SSAB: spatial and spectral attention side by side, then an MLP. Maps `(N, dim, H, W)` to the same shape.
 
     With `n = LayerNorm(x)`, it computes `y = x + (SAB(n) − n) + spectral_scale · SEB(n)` and returns
     `y + MLP(LayerNorm(y))`. SAB carries its own identity path, which is taken out so that it counts once.
-    `spatial`, `spectral` and `deformable` are the switches of the paper's Table 4. `pool` and `confined` go to SEB.
+    `spatial`, `spectral` and `deformable` keep SAB, SEB and its deformable convolutions, as in the paper's Table 4.
+    `heads`, `window` and `overlap` are as in `OverlappingCrossAttention`, and `pool` and `confined` as in
+    `ChannelAttention`. Each MLP is `mlp_ratio` times as wide as `dim`.
 
     It starts close to passing `x` through. With `paper=True` its branches start at full size, and SAB and SEB have the
     paper's arithmetic.
 
-    >>> import torch
     >>> SpatialSpectralBlock(16)(torch.rand(1, 16, 9, 9)).shape
     torch.Size([1, 16, 9, 9])
     """
@@ -42,8 +43,8 @@ class SpatialSpectralBlock(nn.Module):
         confined: bool | None = None,
         paper: bool | None = None,
     ) -> None:
-        super().__init__()
-        self.dim, self.spectral_scale = check_integer("dim", dim), check_positive("spectral_scale", spectral_scale)
+        super().__init__(dim)
+        self.spectral_scale = check_positive("spectral_scale", spectral_scale)
         self.norm = ChannelNorm(dim) if spatial or spectral else nn.Identity()
         self.spatial = (
             SpatialAttentionBlock(dim, heads=heads, window=window, overlap=overlap, mlp_ratio=mlp_ratio, paper=paper)
@@ -57,38 +58,33 @@ class SpatialSpectralBlock(nn.Module):
         self.mlp = mlp(dim, check_positive("mlp_ratio", mlp_ratio), gain=branch_gain(paper))
 
     def forward(self, x: Tensor) -> Tensor:
-        check_input(self, x, "N, dim, H, W", self.dim)
-        x = channels_last(x)
+        x = self._checked(x)
         normed = self.norm(x)
         if self.spatial is not None:
             x = x + (self.spatial(normed) - normed)
         if self.spectral is not None:
             x = x.add(self.spectral(normed), alpha=self.spectral_scale)
-        result: Tensor = x + self.mlp(self.mlp_norm(x))
-        return result
+        return x + self.mlp(self.mlp_norm(x))
 
 
-class SpatialSpectralGroup(nn.Module):
+class SpatialSpectralGroup(Block):
     """SSAG: `depth` blocks and a 3×3 convolution, inside a residual connection. Maps `(N, dim, H, W)` to the same.
 
     Other options go to each `SpatialSpectralBlock`. `checkpointing` recomputes each block in the backward pass.
 
-    >>> import torch
     >>> SpatialSpectralGroup(16, depth=2, heads=2)(torch.rand(1, 16, 9, 9)).shape
     torch.Size([1, 16, 9, 9])
     """
 
     def __init__(self, dim: int, *, depth: int = 6, checkpointing: bool = False, **block_options: Any) -> None:
-        super().__init__()
-        self.dim, self.checkpointing = check_integer("dim", dim), checkpointing
+        super().__init__(dim)
+        self.checkpointing = checkpointing
         depth = check_integer("depth", depth)
         self.blocks = nn.ModuleList(SpatialSpectralBlock(dim, **block_options) for _ in range(depth))
         self.conv = conv3x3(dim, dim, gain=branch_gain(block_options.get("paper")))
 
     def forward(self, x: Tensor) -> Tensor:
-        check_input(self, x, "N, dim, H, W", self.dim)
-        deep = x = channels_last(x)
+        deep = x = self._checked(x)
         for block in self.blocks:
             deep = run(block, deep, self.checkpointing)
-        result: Tensor = x + self.conv(deep)
-        return result
+        return x + self.conv(deep)

@@ -5,14 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hsirestore._core.checks import check_integer
-from hsirestore.models._convolutions import branch_gain, conv3x3
-from hsirestore.models._layers import channels_last, check_input
+from hsirestore.models._base import Block
+from hsirestore.models._layers import branch_gain, conv3x3
 from hsirestore.models.channel_attention import ChannelAttention
 from hsirestore.models.deform_conv import DeformConv2d
 
 
-class DeformableSpectralAttention(nn.Module):
+class DeformableSpectralAttention(Block):
     """SEB: two 3×3 convolutions, and a `ChannelAttention` as their `gate`. Maps `(N, dim, H, W)` to the same shape.
 
     Use it as `x + block(x)`: its second convolution starts at `init_scale` times the usual size, which is 0.02, or 1
@@ -32,16 +31,13 @@ class DeformableSpectralAttention(nn.Module):
         init_scale: float | None = None,
         paper: bool | None = None,
     ) -> None:
-        super().__init__()
-        self.dim = check_integer("dim", dim)
+        super().__init__(dim)
         hidden, gain = max(dim // 3, 1), branch_gain(paper, init_scale)
         self.features = nn.Sequential(conv3x3(dim, hidden), nn.GELU(), conv3x3(hidden, dim, gain=gain))
         self.gate = ChannelAttention(dim, deformable=deformable, pool=pool, confined=confined, paper=paper)
 
     def forward(self, x: Tensor) -> Tensor:
-        check_input(self, x, "N, dim, H, W", self.dim)
-        result: Tensor = self.gate(self.features(channels_last(x)))
-        return result
+        return self.gate(self.features(self._checked(x)))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """In a block that 0.2.0 pickled, the gate is a bare sequence of layers."""

@@ -1,46 +1,31 @@
 """SSAformer, the super-resolution network."""
 
-from typing import Any
-
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_choice, check_integer
 from hsirestore._core.resample import enlarge
-from hsirestore.models._convolutions import branch_gain, conv3x3
-from hsirestore.models._layers import ChannelNorm, channels_last, check_input, detail_and_contrast, pixel_shuffles
+from hsirestore.models._base import Network
+from hsirestore.models._layers import ChannelNorm, branch_gain, channels_last, conv3x3, detail_and_contrast, upsampler
 from hsirestore.models.spatial_spectral import SpatialSpectralGroup
 
 
-class SSAformer(nn.Module):
+class SSAformer(Network):
     """Maps `(N, bands, H, W)` to `(N, bands, scale · H, scale · W)`, at any height and width.
 
     From *SSAformer: Spatial–Spectral Aggregation Transformer for Hyperspectral Image Super-Resolution*
-    (doi:10.3390/rs16101766). The defaults give the paper's parameter counts.
+    (doi:10.3390/rs16101766). The defaults give the paper's parameter counts. The arguments that are not listed here go
+    to each `SpatialSpectralGroup`, and on to its `SpatialSpectralBlock`s.
 
     Args:
-        bands: The number of bands.
         scale: 2, 3, 4 or 8.
-        dim: Feature channels.
         groups: How many `SpatialSpectralGroup`s.
-        depth: Blocks in each group.
-        heads: Attention heads.
-        window: The side of a query window.
-        overlap: How much wider a key window is, as a share of `window`.
         upsample_dim: Channels in the upsampler.
-        spatial: Keep the spatial attention (SAB).
-        spectral: Keep the spectral attention (SEB).
-        deformable: Keep the deformable convolutions in SEB.
-        mlp_ratio: The width of each MLP, over `dim`.
-        pool: The side of SEB's pooled grid.
-        confined: Keep SEB's offsets on that grid, so that its gates cannot die. It is on, unless `paper` is.
         paper: Use the paper's exact arithmetic: attention to zeros beyond the image, gates that can die, and branches
             that start at full size. Unless you state them, `paper` and `confined` follow the weights that you load.
-        spectral_scale: The weight of SEB beside SAB.
         bicubic_skip: Predict the difference from bicubic enlargement, starting near zero. It is not in the paper,
             adds no parameters, and makes short training far more effective.
         local_contrast: Show the network each band's detail over its local contrast, and scale what it adds to match,
             so that it works in any units. It is not in the paper, adds no parameters, and needs `bicubic_skip`.
-        checkpointing: Recompute each block in the backward pass, to save memory.
 
     Examples:
         >>> model = SSAformer(31, 4, dim=16, groups=1, depth=1)
@@ -72,37 +57,14 @@ class SSAformer(nn.Module):
         local_contrast: bool = False,
         checkpointing: bool = False,
     ) -> None:
-        super().__init__()
-        self.bands, self.scale = check_integer("bands", bands), check_choice("scale", scale, (2, 3, 4, 8))
-        for name, value in (("dim", dim), ("groups", groups), ("upsample_dim", upsample_dim)):
-            check_integer(name, value)
+        super().__init__(locals())
+        self.bands, self.scale = self.config["bands"], check_choice("scale", scale, (2, 3, 4, 8))
+        check_integer("upsample_dim", upsample_dim)
         if local_contrast and not bicubic_skip:
             raise ValueError("local_contrast=True predicts detail alone, so it needs bicubic_skip=True")
         self.bicubic_skip, self.local_contrast = bicubic_skip, local_contrast
-        group: dict[str, Any] = {
-            "dim": dim,
-            "depth": depth,
-            "heads": heads,
-            "window": window,
-            "overlap": overlap,
-            "mlp_ratio": mlp_ratio,
-            "pool": pool,
-            "confined": confined,
-            "paper": paper,
-            "spectral_scale": spectral_scale,
-            "spatial": spatial,
-            "spectral": spectral,
-            "deformable": deformable,
-            "checkpointing": checkpointing,
-        }
-        self.config = group | {
-            "bands": bands,
-            "scale": self.scale,
-            "groups": groups,
-            "upsample_dim": upsample_dim,
-            "bicubic_skip": bicubic_skip,
-            "local_contrast": local_contrast,
-        }
+        own = ("bands", "scale", "groups", "upsample_dim", "bicubic_skip", "local_contrast")
+        group = {name: value for name, value in self.config.items() if name not in own}
 
         self.shallow = conv3x3(bands, dim)
         self.deep = nn.Sequential(
@@ -111,21 +73,15 @@ class SSAformer(nn.Module):
             ChannelNorm(dim),
             conv3x3(dim, dim, gain=branch_gain(paper)),
         )
-        self.upsample = nn.Sequential(
-            conv3x3(dim, upsample_dim), nn.LeakyReLU(), *pixel_shuffles(upsample_dim, self.scale)
-        )
+        self.upsample = nn.Sequential(conv3x3(dim, upsample_dim), nn.LeakyReLU())
+        self.upsample.extend(upsampler(upsample_dim, self.scale))
         self.output = conv3x3(upsample_dim, bands, gain=0.01 if bicubic_skip else 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        check_input(self, x, "N, bands, H, W", self.bands)
-        if self.local_contrast:
-            detail, contrast = detail_and_contrast(x)
-            result = self._network(detail) * enlarge(contrast, self.scale)
-        else:
-            result = self._network(x)
+        self._check(x)
+        detail, contrast = detail_and_contrast(x) if self.local_contrast else (x, None)
+        shallow = self.shallow(channels_last(detail))
+        result = self.output(self.upsample(shallow + self.deep(shallow)))
+        if contrast is not None:
+            result = result * enlarge(contrast, self.scale)
         return (enlarge(x, self.scale) + result if self.bicubic_skip else result).contiguous()
-
-    def _network(self, x: Tensor) -> Tensor:
-        shallow = self.shallow(channels_last(x))
-        result: Tensor = self.output(self.upsample(shallow + self.deep(shallow)))
-        return result

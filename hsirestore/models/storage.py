@@ -4,7 +4,7 @@ import json
 import os
 from importlib import resources
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -12,9 +12,8 @@ from torch import Tensor, nn
 
 from hsirestore._core.atomic import staged
 from hsirestore._core.checks import check_choice
-from hsirestore.models._convolutions import filled
-from hsirestore.models._recorded import RECORD
-from hsirestore.models.authors import Baseline
+from hsirestore.models._base import RECORD, Network, filled
+from hsirestore.models.authors import BASELINES
 from hsirestore.models.band_upscaler import BandUpscaler
 from hsirestore.models.blur_classifier import BlurClassifier
 from hsirestore.models.component_denoiser import ComponentDenoiser
@@ -22,14 +21,12 @@ from hsirestore.models.man_denoiser import MANDenoiser
 from hsirestore.models.ssaformer import SSAformer
 
 FORMAT_VERSION = 2  # in 1, no block has a record of its arithmetic, which is then the paper's
-_READABLE = ("1", str(FORMAT_VERSION))
 PRETRAINED = (
     *("man-denoiser", "ssaformer-x2", "ssaformer-x4", "ssaformer-x8"),
     *("component-denoiser", "upscaler-x2", "upscaler-x4", "blur-classifier"),
 )
-
-Network = SSAformer | BandUpscaler | BlurClassifier | MANDenoiser | ComponentDenoiser | Baseline
-_ARCHITECTURES: dict[str, type[Network]] = {cls.__name__: cls for cls in get_args(Network)}
+_OURS = (SSAformer, BandUpscaler, BlurClassifier, MANDenoiser, ComponentDenoiser)
+_ARCHITECTURES: dict[str, type[Network]] = {cls.__name__: cls for cls in (*_OURS, *BASELINES.values())}
 
 
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
@@ -81,9 +78,8 @@ def load(path: str | os.PathLike[str], *, device: torch.device | str = "cpu") ->
             metadata, names = file.metadata() or {}, file.keys()
             if metadata.get("format") != "hsirestore":
                 raise ValueError("it was not written by hsirestore.models.save")
-            if (version := metadata.get("format_version")) not in _READABLE:
-                readable = " and ".join(_READABLE)
-                raise ValueError(f"it has format version {version}, and this release reads {readable}; upgrade")
+            if (version := metadata.get("format_version")) not in ("1", str(FORMAT_VERSION)):
+                raise ValueError(f"it has format version {version}; this release reads 1 to {FORMAT_VERSION}: upgrade")
             tensors = {name: file.get_tensor(name) for name in names}
             model = filled(_build(metadata, tensors), tensors)
     except safetensors.SafetensorError as error:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from hsirestore import degrade, models
-from hsirestore.models.authors import LAYOUTS
+from hsirestore.models.authors import BASELINES as BY_NAME
 from hsirestore.models.baselines import partial_dnet
 from tests.helpers import external, reach, shaken
 from tests.test_every_module import BASELINES
@@ -25,7 +25,7 @@ def assert_close(found, expected):
     torch.testing.assert_close(found, expected.reshape(found.shape), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize("name", BY_NAME)
 def test_the_authors_weights_give_the_authors_output(name):
     arrays, state = reference(name)
     x, expected = arrays["input"], arrays["output"]
@@ -238,7 +238,7 @@ class TestCheckpoints:
         with pytest.raises(ValueError, match=f"does not fit GDRRN.*{key}"):
             models.from_authors("gdrrn", state, scale=2)
 
-    @pytest.mark.parametrize("name", LAYOUTS)
+    @pytest.mark.parametrize("name", BY_NAME)
     def test_a_key_that_is_missing_or_cut_is_named_in_the_authors_words(self, name):
         state = reference(name)[1]
         arguments = {"scale": 2} if name in ("gdrrn", "fcnn3d") else {}

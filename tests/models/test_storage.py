@@ -1,3 +1,4 @@
+import inspect
 import json
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hsirestore import degrade, models
 from hsirestore.models.storage import PRETRAINED
 from hsirestore.restore._blur import evidence
 from tests.helpers import ROOT, psnr, real_cube, shaken
+from tests.test_every_module import BASELINES, NETWORKS
 
 
 def tiny():
@@ -40,6 +42,12 @@ def test_a_network_saved_after_small_patches_loads_and_runs_larger(build, dtype)
     assert not loaded.training
     assert [each.stride() for each in loaded.parameters()] == [each.stride() for each in build().parameters()]
     assert all(parameter.requires_grad for parameter in loaded.parameters())
+
+
+@pytest.mark.parametrize("name", [*BASELINES, "SSAformer", "MANDenoiser", "ComponentDenoiser", "BandUpscaler"])
+def test_config_holds_each_argument_and_nothing_else(name):
+    model = NETWORKS[name][0]()
+    assert model.config.keys() == inspect.signature(type(model)).parameters.keys()
 
 
 def test_a_compiled_network_is_unwrapped():

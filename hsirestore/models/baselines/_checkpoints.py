@@ -1,61 +1,48 @@
 """How a baseline describes its authors' checkpoints."""
 
+import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from hsirestore.models._base import Network
 
-class Rule(NamedTuple):
-    """Turns part of one of our keys into the authors'. `convert` turns their tensor into ours, if the two differ."""
-
-    ours: str  # a regular expression
-    theirs: str
-    convert: Callable[[Tensor], Tensor] | None = None
+TRANSFORMER_NAMES = {"attention_norm": "norm1", "mlp_norm": "norm2", "mlp.0": "mlp.fc1", "mlp.2": "mlp.fc2"}
 
 
-class Shapes:
-    """The shapes in a checkpoint, under the authors' keys."""
+class Checkpoint(dict[str, Tensor]):
+    """The authors' tensors, under their keys."""
 
-    def __init__(self, state: Mapping[str, Tensor]) -> None:
-        self.shapes = {key: tuple(tensor.shape) for key, tensor in state.items()}
+    def __missing__(self, key: str) -> Tensor:
+        raise ValueError(f"it has no {key}")
 
-    def size(self, key: str, axis: int) -> int:
-        if key not in self.shapes:
-            raise ValueError(f"it has no {key}")
-        if len(self.shapes[key]) <= axis or not self.shapes[key][axis]:
-            raise ValueError(f"its {key} cannot have shape {self.shapes[key]}")
-        return self.shapes[key][axis]
+    def channels(self, key: str) -> tuple[int, int]:
+        """The first two axes of a weight, which for a layer are its outputs and its inputs."""
+        if len(shape := self[key].shape) < 2 or 0 in shape:
+            raise ValueError(f"its {key} cannot have shape {tuple(shape)}")
+        return shape[0], shape[1]
 
-    def numbers(self, pattern: str) -> list[int]:
-        """The numbers that the pattern's group finds at the start of the keys, in order."""
-        return sorted({int(found[1]) for key in self.shapes if (found := re.match(pattern, key))})
+    def count(self, prefix: str) -> int:
+        """Of the numbered layers under `prefix`."""
+        return len({found[0] for key in self if (found := re.match(rf"{re.escape(prefix)}\.\d+", key))})
 
     def zoom(self, prefix: str) -> int:
         """The factor by which the convolutions and pixel shuffles under `prefix` enlarge."""
-        factor = 1
-        for number in self.numbers(rf"{re.escape(prefix)}\.(\d+)"):
-            key = f"{prefix}.{number}.weight"
-            factor *= round((self.size(key, 0) / self.size(key, 1)) ** 0.5)
-        return factor
+        convs = (self.channels(f"{prefix}.{2 * number}.weight") for number in range(self.count(prefix)))
+        return math.prod(round(math.sqrt(outputs / inputs)) for outputs, inputs in convs)
 
 
-class Layout(NamedTuple):
-    network: Callable[..., nn.Module]
-    arguments: Callable[[Shapes], dict[str, Any]]  # those that the shapes tell
-    rules: Sequence[Rule]  # applied in order
-    extra_prefix: str = ""  # a regular expression for what may stand before their keys
+class Baseline(Network):
+    """`their_names` turns our keys into the authors': each regular expression in it is replaced once, in order."""
 
+    their_names: ClassVar[Mapping[str, str]]
+    their_prefix = ""  # a regular expression for what may stand before their keys
 
-def as_pointwise(weight: Tensor) -> Tensor:
-    """A linear layer's weight as that of a 1×1 convolution. A bias stays as it is."""
-    return weight[:, :, None, None] if weight.ndim == 2 else weight
+    @staticmethod
+    def arguments_in(theirs: Checkpoint) -> dict[str, Any]:
+        return {}  # those that the shapes tell
 
-
-TRANSFORMER_RULES = [
-    Rule("attention_norm", "norm1"),
-    Rule("mlp_norm", "norm2"),
-    Rule("mlp.0", "mlp.fc1", as_pointwise),
-    Rule("mlp.2", "mlp.fc2", as_pointwise),
-]
+    def converted(self, key: str, tensor: Tensor) -> Tensor:
+        return tensor  # from their layout to ours; `key` is theirs

@@ -1,19 +1,15 @@
 """What SSPSR and MSDformer share: overlapping groups of bands, and residual blocks."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
 from hsirestore._core.layout import MAX_BANDS
-from hsirestore.models._convolutions import conv1x1, conv3x3
-from hsirestore.models.baselines._checkpoints import Rule
-
-_RESIDUAL_SCALE = 0.1
-_REDUCTION = 16  # of the channels, inside their attention
-
-RESIDUAL_RULES = [Rule("gate", "conv_du")]
+from hsirestore.models._layers import Sequential, conv1x1, conv3x3
 
 
 class BandGroups:
@@ -27,17 +23,11 @@ class BandGroups:
     def split(self, x: Tensor) -> list[Tensor]:
         return [x[:, start : start + self.size] for start in self.starts]
 
-    def summed(self, parts: Sequence[Tensor]) -> Tensor:
-        """`(N, size, H, W)` for each group, added up in the groups' own bands."""
-        total = parts[0]
-        for earlier, start, part in zip(self.starts[:-1], self.starts[1:], parts[1:], strict=True):
-            shared = earlier + self.size - start
-            total = torch.cat([total[:, :start], total[:, start:] + part[:, :shared], part[:, shared:]], 1)
-        return total
-
-    def cover(self, x: Tensor) -> Tensor:
-        """How many groups hold each band of `x`, as `(1, bands, 1, 1)`."""
-        return self.summed(self.split(torch.ones_like(x[:1, :, :1, :1])))
+    def averaged(self, parts: Sequence[Tensor]) -> Tensor:
+        """From `(N, size, H, W)` for each group to all the bands, each as the mean of the groups that hold it."""
+        places = [(0, 0, 0, 0, start, self.starts[-1] - start) for start in self.starts]
+        ones = [torch.ones_like(parts[0][:1, :, :1, :1])] * len(parts)
+        return reduce(torch.add, map(F.pad, parts, places)) / reduce(torch.add, map(F.pad, ones, places))
 
 
 class Residual(nn.Module):
@@ -48,7 +38,7 @@ class Residual(nn.Module):
         self.body = nn.Sequential(*body)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.add(self.body(x), alpha=_RESIDUAL_SCALE)
+        return x.add(self.body(x), alpha=0.1)
 
 
 def spatial_residual(dim: int) -> Residual:
@@ -62,9 +52,8 @@ def spectral_residual(dim: int) -> Residual:
 class _ChannelAttention(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
-        squeezed = max(dim // _REDUCTION, 1)
-        self.gate = nn.Sequential(conv1x1(dim, squeezed), nn.ReLU(), conv1x1(squeezed, dim), nn.Sigmoid())
+        squeezed = max(dim // 16, 1)
+        self.gate = Sequential(conv1x1(dim, squeezed), nn.ReLU(), conv1x1(squeezed, dim), nn.Sigmoid())
 
     def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = x * self.gate(x.mean((2, 3), keepdim=True))
-        return result
+        return x * self.gate(x.mean((2, 3), keepdim=True))

@@ -1,50 +1,35 @@
 """The U-Net that QRNN3D and HSDT share. Its features are `(N, channels, bands, H, W)`."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from itertools import pairwise
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hsirestore._core.checks import check_integer
-from hsirestore.models._layers import check_input, cropped_like, pad_to_multiple
-from hsirestore.models.baselines._checkpoints import Rule, Shapes
+from hsirestore.models._layers import cropped_like, pad_to_multiple
+from hsirestore.models.baselines._checkpoints import Baseline
+
+UNET_NAMES = {"^encode": "encoder.layers", "^decode": "decoder.layers"}
 
 
-class Step(NamedTuple):
-    """One layer's place in the U-Net."""
+class UNet3d(Baseline):
+    """`2 · levels + 1` layers each way. Each adds a skip, as does the input.
 
-    number: int  # through the encoder, and on through the decoder
-    inputs: int
-    outputs: int
-    size: Literal["same", "half", "double"]
+    `layer(number, inputs, outputs)` builds one, numbered through the encoder and on through the decoder.
+    """
 
-    def conv(self, outputs: int) -> nn.Sequential:
-        """A 3×3×3 convolution without bias, which also changes the size."""
-        conv = nn.Conv3d(self.inputs, outputs, 3, (1, 2, 2) if self.size == "half" else 1, 1, bias=False)
-        return nn.Sequential(_Doubling() if self.size == "double" else nn.Identity(), conv)
-
-
-class UNet3d(nn.Module):
-    """`2 · levels + 1` layers each way, of which every second changes the size. Each adds a skip, as does the input."""
-
-    def __init__(
-        self, dim: int, levels: int, embed: nn.Module, layer: Callable[[Step], nn.Module], output: nn.Module
-    ) -> None:
-        super().__init__()
-        self.multiple, count = 2 ** check_integer("levels", levels, 1, 5), 2 * levels + 1
-        widths = [dim * 2 ** (number // 2) for number in range(count + 1)]
-        self.embed = embed
-        self.encode = nn.ModuleList(
-            layer(Step(n, widths[n], widths[n + 1], "half" if n % 2 else "same")) for n in range(count)
-        )
-        self.decode = nn.ModuleList(
-            layer(Step(count + n, widths[-1 - n], widths[-2 - n], "double" if n % 2 else "same")) for n in range(count)
-        )
+    def _assemble(self, embed: nn.Module, layer: Callable[[int, int, int], nn.Module], output: nn.Module) -> None:
+        levels = check_integer("levels", self.config["levels"], 1, 5)
+        widths = [self.config["dim"] * 2 ** (number // 2) for number in range(2 * levels + 2)]
+        layers = [layer(number, *sizes) for number, sizes in enumerate([*pairwise(widths), *pairwise(widths[::-1])])]
+        self.multiple, self.embed = 2**levels, embed
+        self.encode, self.decode = nn.ModuleList(layers[: 2 * levels + 1]), nn.ModuleList(layers[2 * levels + 1 :])
         self.output = output
 
     def forward(self, x: Tensor) -> Tensor:
-        check_input(self, x, "N, bands, H, W", None)
+        self._check(x)
         features, skips = self.embed(pad_to_multiple(x, self.multiple)[:, None]), []
         for layer in self.encode:
             skips.append(features)
@@ -54,17 +39,15 @@ class UNet3d(nn.Module):
         return x + cropped_like(self.output(features)[:, 0], x)
 
 
+def resizing(inputs: int, outputs: int, maps: int = 1) -> nn.Sequential:
+    """A 3×3×3 convolution to `maps · outputs` channels. The size halves where the channels grow, and the reverse."""
+    conv = nn.Conv3d(inputs, maps * outputs, 3, (1, 2, 2) if outputs > inputs else 1, 1, bias=False)
+    return nn.Sequential(_Doubling() if outputs < inputs else nn.Identity(), conv)
+
+
 class _Doubling(nn.Module):
     """Linear interpolation of each band, with aligned corners."""
 
     def forward(self, x: Tensor) -> Tensor:
         doubled = F.interpolate(x.flatten(1, 2), scale_factor=2.0, mode="bilinear", align_corners=True)
-        result: Tensor = doubled.unflatten(1, (x.shape[1], x.shape[2]))
-        return result
-
-
-def levels_in(shapes: Shapes) -> int:
-    return len(shapes.numbers(r"encoder\.layers\.(\d+)")) // 2
-
-
-UNET_RULES = [Rule("^encode", "encoder.layers"), Rule("^decode", "decoder.layers")]
+        return torch.unflatten(doubled, 1, (x.shape[1], x.shape[2]))

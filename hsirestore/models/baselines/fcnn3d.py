@@ -1,5 +1,7 @@
 """3D-FCNN, a super-resolution baseline."""
 
+from typing import ClassVar
+
 import torch
 from einops import rearrange
 from torch import Tensor, nn
@@ -7,13 +9,11 @@ from torch import Tensor, nn
 from hsirestore._core.checks import check_integer
 from hsirestore._core.resample import enlarge, mirrored
 from hsirestore._core.tracing import one_fx_node
-from hsirestore.models._layers import check_input
-from hsirestore.models.baselines._checkpoints import Layout, Rule
-
-_MARGINS = {1: 4, 2: 6, 3: 6}  # what `body` takes from each end of the bands, the rows and the columns
+from hsirestore.models._layers import Sequential
+from hsirestore.models.baselines._checkpoints import Baseline
 
 
-class FCNN3D(nn.Module):
+class FCNN3D(Baseline):
     """Maps `(N, bands, H, W)` to `(N, bands, scale · H, scale · W)`, for any band count and any whole scale up to 16.
 
     From *Hyperspectral Image Spatial Super-Resolution via 3D Full Convolutional Neural Network*
@@ -25,55 +25,43 @@ class FCNN3D(nn.Module):
     """
 
     def __init__(self, scale: int) -> None:
-        super().__init__()
+        super().__init__(locals())
         self.scale = check_integer("scale", scale, 1, 16)
-        self.config = {"scale": scale}
         self.body = _Body()
 
     def forward(self, x: Tensor) -> Tensor:
-        check_input(self, x, "N, bands, H, W", None)
+        self._check(x)
         result: Tensor = self.body(_with_margins(enlarge(x, self.scale)))
         return result
+
+    def converted(self, key: str, tensor: Tensor) -> Tensor:
+        return rearrange(tensor, "h w bands inputs outputs -> outputs inputs bands h w") if "kernel" in key else tensor
+
+    their_prefix = r"(model_weights/)?conv3d_\d/(?=conv3d)"  # in Keras's file, each layer's name comes twice
+    their_names: ClassVar = {
+        **{f"body.layers.{2 * number}.": f"conv3d_{number + 1}/" for number in range(4)},
+        "weight": "kernel:0",
+        "bias": "bias:0",
+    }
 
 
 class _Body(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.layers = nn.Sequential(
-            nn.Conv3d(1, 64, (7, 9, 9)),
-            nn.ReLU(),
-            nn.Conv3d(64, 32, 1),
-            nn.ReLU(),
-            nn.Conv3d(32, 9, 1),
-            nn.ReLU(),
+        self.layers = Sequential(
+            *(nn.Conv3d(1, 64, (7, 9, 9)), nn.ReLU()),
+            *(nn.Conv3d(64, 32, 1), nn.ReLU()),
+            *(nn.Conv3d(32, 9, 1), nn.ReLU()),
             nn.Conv3d(9, 1, (3, 5, 5)),
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.layers(x[:, None])[:, 0]
-        return result
+        return self.layers(x[:, None])[:, 0]
 
 
 @one_fx_node
 def _with_margins(x: Tensor) -> Tensor:
-    for axis, margin in _MARGINS.items():
-        x = x.index_select(
-            axis, mirrored(torch.arange(-margin, x.shape[axis] + margin, device=x.device), x.shape[axis])
-        )
+    for axis, margin in ((1, 4), (2, 6), (3, 6)):  # what `body` takes from each end of the bands, rows and columns
+        size = x.shape[axis]
+        x = x.index_select(axis, mirrored(torch.arange(-margin, size + margin, device=x.device), size))
     return x
-
-
-def _from_keras(kernel: Tensor) -> Tensor:
-    return rearrange(kernel, "h w bands inputs outputs -> outputs inputs bands h w")
-
-
-LAYOUT = Layout(
-    FCNN3D,
-    lambda _: {},
-    [
-        *(Rule(f"body.layers.{2 * number}.", f"conv3d_{number + 1}/") for number in range(4)),
-        Rule("weight", "kernel:0", _from_keras),
-        Rule("bias", "bias:0"),
-    ],
-    r"(model_weights/)?conv3d_\d/(?=conv3d)",  # in the authors' HDF5 file, each layer's name comes twice
-)

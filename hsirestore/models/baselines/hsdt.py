@@ -1,14 +1,14 @@
 """HSDT, a denoising baseline."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from hsirestore._core.checks import check_integer
 from hsirestore._core.tracing import one_fx_node
-from hsirestore.models.baselines._checkpoints import Layout, Rule, Shapes
-from hsirestore.models.baselines._unet3d import UNET_RULES, Step, UNet3d, levels_in
+from hsirestore.models._layers import Sequential
+from hsirestore.models.baselines._checkpoints import Checkpoint
+from hsirestore.models.baselines._unet3d import UNET_NAMES, UNet3d, resizing
 
 
 class HSDT(UNet3d):
@@ -18,28 +18,42 @@ class HSDT(UNet3d):
     a U-Net is a convolution, attention among the bands by their spatial means, and a self-modulated feed-forward step.
     As in the authors' code, the attention is not scaled, and the feed-forward step has no skip.
 
-    A cube with `bands` bands is weighed by a learned query, and any other by self-attention. In training, each layer
-    picks between the two at random.
+    A cube with `bands` bands is weighed by a learned query, and any other by self-attention. `learned_query=False`
+    is the authors' "flex" mode, which leaves the query out. In training, each layer picks between the two at random.
+    The size is halved `levels` times, and `dim` doubled: the defaults are size M, `dim=8` is S, and `levels=3` is L.
 
-    Args:
-        dim: Feature channels at full size: 8 for size S, and 16 for M and L.
-        levels: How often the size is halved and the channels doubled: 2, or 3 for size L.
-        bands: The band count that the learned query serves.
-        learned_query: Use it outside training. Without it, this is the authors' "flex" mode.
-
-    Examples:
-        >>> HSDT(dim=4)(torch.rand(1, 9, 5, 7)).shape
-        torch.Size([1, 9, 5, 7])
+    >>> HSDT(dim=4)(torch.rand(1, 9, 5, 7)).shape
+    torch.Size([1, 9, 5, 7])
     """
 
     def __init__(self, *, dim: int = 16, levels: int = 2, bands: int = 31, learned_query: bool = True) -> None:
-        def layer(step: Step) -> nn.Module:
-            conv = _Separated(step.inputs, step.outputs) if step.size == "same" else step.conv(step.outputs)
-            return _Layer(conv, step.outputs, check_integer("bands", bands), learned_query)
+        super().__init__(locals())
 
-        embed = layer(Step(0, 1, check_integer("dim", dim), "same"))
-        super().__init__(dim, levels, embed, layer, nn.Conv3d(dim, 1, 3, padding=1))
-        self.config = {"dim": dim, "levels": levels, "bands": bands, "learned_query": learned_query}
+        def layer(_: int, inputs: int, outputs: int) -> nn.Module:
+            conv = _Separated(inputs, outputs) if inputs == outputs else resizing(inputs, outputs)
+            return _Layer(conv, outputs, bands, learned_query)
+
+        self._assemble(_Layer(_Separated(1, dim), dim, bands, learned_query), layer, nn.Conv3d(dim, 1, 3, padding=1))
+
+    @staticmethod
+    def arguments_in(theirs: Checkpoint) -> dict[str, Any]:
+        bands, dim = theirs.channels("head.attn.attn.attn_proj.weight")
+        return {"dim": dim, "levels": theirs.count("encoder.layers") // 2, "bands": bands}
+
+    their_names: ClassVar = UNET_NAMES | {
+        r"conv\.1": "conv",
+        "spatial": "dw_conv",
+        "spectral": "pw_conv",
+        "norm": "bn",
+        "query": "attn.attn.attn_proj",
+        "value": "attn.attn.value_proj",
+        "project": "attn.attn.fc",
+        "mlp.0": "attn.ffn.w_1",
+        "mlp.2": "attn.ffn.w_2",
+        "modulation.0": "attn.ffn.w_3",
+        "^embed": "head",
+        "^output": "tail",
+    }
 
 
 class _Separated(nn.Module):
@@ -53,8 +67,7 @@ class _Separated(nn.Module):
         self.spectral = nn.Conv3d(inputs, outputs, (3, 1, 1), padding=(1, 0, 0), bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.spatial(x) + self.spectral(x)
-        return result
+        return torch.add(self.spatial(x), self.spectral(x))
 
 
 class _Layer(nn.Module):
@@ -64,16 +77,15 @@ class _Layer(nn.Module):
         self.conv, self.norm = conv, nn.BatchNorm3d(dim)
         self.query = nn.Linear(dim, bands)
         self.value, self.project = (nn.Linear(dim, dim, bias=False) for _ in range(2))
-        self.mlp = nn.Sequential(nn.Linear(dim, 2 * dim), nn.GELU(), nn.Linear(2 * dim, dim))
-        self.modulation = nn.Sequential(nn.Linear(dim, 2 * dim), nn.GLU())
+        self.mlp = Sequential(nn.Linear(dim, 2 * dim), nn.GELU(), nn.Linear(2 * dim, dim))
+        self.modulation = Sequential(nn.Linear(dim, 2 * dim), nn.GLU())
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.norm(self.conv(x)).movedim(1, -1).contiguous()  # (N, bands, H, W, dim)
         means = x.mean((2, 3))
         weights = _band_weights(means, self.query(means), self.training, self.learned_query)
         x = x + self.project((weights @ self.value(x).flatten(2)).reshape_as(x))
-        result: Tensor = (self.mlp(x) + self.modulation(x)).movedim(-1, 1)
-        return result
+        return (self.mlp(x) + self.modulation(x)).movedim(-1, 1)
 
 
 @one_fx_node
@@ -86,29 +98,3 @@ def _band_weights(means: Tensor, learned: Tensor, training: bool, learned_query:
     if fits and training:
         return torch.where(torch.rand((), device=own.device) < 0.5, learned, own).softmax(-1)
     return (own + 0 * learned[..., :1]).softmax(-1)
-
-
-def _arguments(shapes: Shapes) -> dict[str, Any]:
-    query = "head.attn.attn.attn_proj.weight"
-    return {"dim": shapes.size(query, 1), "levels": levels_in(shapes), "bands": shapes.size(query, 0)}
-
-
-LAYOUT = Layout(
-    HSDT,
-    _arguments,
-    [
-        Rule(r"conv\.1", "conv"),
-        Rule("spatial", "dw_conv"),
-        Rule("spectral", "pw_conv"),
-        Rule("norm", "bn"),
-        Rule("query", "attn.attn.attn_proj"),
-        Rule("value", "attn.attn.value_proj"),
-        Rule("project", "attn.attn.fc"),
-        Rule("mlp.0", "attn.ffn.w_1"),
-        Rule("mlp.2", "attn.ffn.w_2"),
-        Rule("modulation.0", "attn.ffn.w_3"),
-        Rule("^embed", "head"),
-        Rule("^output", "tail"),
-        *UNET_RULES,
-    ],
-)

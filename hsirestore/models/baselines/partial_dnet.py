@@ -1,6 +1,7 @@
 """Partial-DNet, a denoising baseline."""
 
 from itertools import pairwise
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -8,18 +9,17 @@ from torch.fx import Proxy
 
 from hsirestore._core.resample import mirrored
 from hsirestore._core.tracing import may_need_gradient, one_fx_node
-from hsirestore.models._convolutions import conv1x1, conv3x3
-from hsirestore.models._layers import channels_last, check_input
-from hsirestore.models.baselines._checkpoints import Layout, Rule
+from hsirestore.models._layers import channels_last, conv1x1, conv3x3
+from hsirestore.models.baselines._checkpoints import Baseline
 
 _NEIGHBOURS = 36
 _SHALLOW, _GROWTH = 64, 48  # channels of the first features, and of each later layer
 _ESTIMATOR = [1, *[32] * 4, *[48] * 5, *[32] * 5]  # channels up to its last convolution
-_FIRST_LEVEL = 0.1
+_THEIR_LAYERS = [f"conv{stage}.{2 * n}" for stage, count in enumerate((4, 1, 2, 2, 1, 4, 1), 1) for n in range(count)]
 _AT_ONCE = 2**17  # pixels of all bands in flight, without gradients; each takes about 4 kB
 
 
-class PartialDNet(nn.Module):
+class PartialDNet(Baseline):
     """Maps a noisy `(N, bands, H, W)` cube, from 0 to 1, to the clean cube. Any band count.
 
     From *Partial-DNet: A Novel Blind Denoising Model with Noise Intensity Estimation for HSI*
@@ -34,15 +34,14 @@ class PartialDNet(nn.Module):
     """
 
     def __init__(self) -> None:
-        super().__init__()
-        self.config: dict[str, int] = {}
+        super().__init__({})
         layers = [layer for sizes in pairwise(_ESTIMATOR) for layer in (conv3x3(*sizes), nn.ReLU())]
         self.estimator = nn.Sequential(*layers, _LevelConv(_ESTIMATOR[-1], 1, 3, padding=1), nn.ReLU())
         self.denoiser = _BandDenoiser()
 
     def noise_levels(self, x: Tensor) -> Tensor:
         """Each band's σ, as `(N, bands, 1, 1)`."""
-        check_input(self, x, "N, bands, H, W", None)
+        self._check(x)
         maps = [self.estimator(part[:, None]) for part in _in_runs(x.flatten(0, 1), x)]
         return torch.cat(maps).mean((2, 3), keepdim=True).reshape_as(x[:, :, :1, :1])
 
@@ -54,24 +53,39 @@ class PartialDNet(nn.Module):
             results.append(self.denoiser(values[:, :1], planes[:, :1], values[:, 1:], planes[:, 1:]))
         return torch.cat(results).reshape_as(x)
 
+    def converted(self, key: str, tensor: Tensor) -> Tensor:
+        return tensor.flatten(1, 2) if key == "f3_2.weight" else tensor
+
+    their_prefix = "estimator[./]"
+    their_names: ClassVar = {
+        **{rf"^estimator\.{2 * number}\.": f"{name}." for number, name in enumerate(_THEIR_LAYERS)},
+        "^denoiser.": "",
+        "embed_band": "f_3",
+        "embed_neighbours": "f3_2",
+        **{f"blocks.{number}": f"block{number + 1}" for number in range(4)},
+        **{f"plain.{number}": f"layer{number + 1}.layer1.0" for number in range(5)},
+        **{f"dilated.{number}": f"layer{number + 1}.layer2.0" for number in range(5)},
+        "fuse": "concat.0",
+        "output": "out.0",
+        "gate.0": "ca.fc1",
+        "gate.2": "ca.fc2",
+    }
+
 
 class _LevelConv(nn.Conv2d):
     """It starts at a usual level of noise. From below 0, the ReLU that follows would never learn."""
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        for name, parameter in self.named_parameters():
-            if name == "bias":
-                nn.init.constant_(parameter, _FIRST_LEVEL)
+        if self.bias is not None:
+            nn.init.constant_(self.bias, 0.1)
 
 
 class _BandDenoiser(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        squeezed = _NEIGHBOURS // 8
-        self.gate = nn.Sequential(
-            conv1x1(_NEIGHBOURS, squeezed, bias=False), nn.ReLU(), conv1x1(squeezed, _NEIGHBOURS, bias=False)
-        )
+        squeeze = conv1x1(_NEIGHBOURS, _NEIGHBOURS // 8, bias=False)
+        self.gate = nn.Sequential(squeeze, nn.ReLU(), conv1x1(_NEIGHBOURS // 8, _NEIGHBOURS, bias=False))
         self.embed_band = conv3x3(2, _SHALLOW // 2)
         self.embed_neighbours = conv3x3(2 * _NEIGHBOURS, _SHALLOW // 2)
         self.blocks = nn.ModuleList(_PartlyDense(_SHALLOW + (_GROWTH if number else 0)) for number in range(4))
@@ -80,15 +94,13 @@ class _BandDenoiser(nn.Module):
     def forward(self, band: Tensor, level: Tensor, neighbours: Tensor, levels: Tensor) -> Tensor:
         by_value, by_noise = (self.gate(x.mean((2, 3), keepdim=True)) for x in (neighbours, levels))
         own = self.embed_band(channels_last(torch.cat([band, level], 1)))
-        around = self.embed_neighbours(
-            channels_last(torch.cat([neighbours * (by_value + by_noise).sigmoid(), levels], 1))
-        )
+        gated = neighbours * (by_value + by_noise).sigmoid()
+        around = self.embed_neighbours(channels_last(torch.cat([gated, levels], 1)))
         shallow = torch.cat([own, around], 1).relu()
         outputs: list[Tensor] = []
         for block in self.blocks:
             outputs.append(block(torch.cat([*outputs[-1:], shallow], 1)))
-        result: Tensor = self.output(torch.cat([*outputs, shallow], 1))
-        return result
+        return self.output(torch.cat([*outputs, shallow], 1))
 
 
 class _PartlyDense(nn.Module):
@@ -106,8 +118,7 @@ class _PartlyDense(nn.Module):
         for plain, dilated in zip(self.plain, self.dilated, strict=True):
             seen = torch.cat([x, *outputs[-1:]], 1)
             outputs.append(torch.cat([plain(seen), dilated(seen)], 1).relu())
-        result: Tensor = self.fuse(torch.cat([x, *outputs], 1))
-        return result
+        return self.fuse(torch.cat([x, *outputs], 1))
 
 
 @one_fx_node
@@ -126,27 +137,3 @@ def _in_runs(each_band: Tensor, x: Tensor) -> list[Tensor]:
     if may_need_gradient() or torch.compiler.is_compiling() or isinstance(x, Proxy):
         return [each_band]
     return list(each_band.split(max(1, _AT_ONCE // int(x.shape[2] * x.shape[3]))))
-
-
-_ESTIMATOR_NAMES = [
-    f"conv{stage}.{2 * n}" for stage, count in enumerate((4, 1, 2, 2, 1, 4, 1), 1) for n in range(count)
-]
-LAYOUT = Layout(
-    PartialDNet,
-    lambda _: {},
-    [
-        *(Rule(rf"^estimator\.{2 * number}\.", f"{name}.") for number, name in enumerate(_ESTIMATOR_NAMES)),
-        Rule("^denoiser.", ""),
-        Rule("embed_band", "f_3"),
-        Rule("embed_neighbours.weight", "f3_2.weight", lambda kernel: kernel.flatten(1, 2)),
-        Rule("embed_neighbours", "f3_2"),
-        *(Rule(f"blocks.{number}", f"block{number + 1}") for number in range(4)),
-        *(Rule(f"plain.{number}", f"layer{number + 1}.layer1.0") for number in range(5)),
-        *(Rule(f"dilated.{number}", f"layer{number + 1}.layer2.0") for number in range(5)),
-        Rule("fuse", "concat.0"),
-        Rule("output", "out.0"),
-        Rule("gate.0", "ca.fc1"),
-        Rule("gate.2", "ca.fc2"),
-    ],
-    "estimator[./]",
-)

@@ -1,14 +1,13 @@
 """QRNN3D, a denoising baseline."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from hsirestore._core.checks import check_integer
 from hsirestore._core.tracing import one_fx_node
-from hsirestore.models.baselines._checkpoints import Layout, Rule, Shapes
-from hsirestore.models.baselines._unet3d import UNET_RULES, Step, UNet3d, levels_in
+from hsirestore.models.baselines._checkpoints import Checkpoint
+from hsirestore.models.baselines._unet3d import UNET_NAMES, UNet3d, resizing
 
 
 class QRNN3D(UNet3d):
@@ -17,26 +16,40 @@ class QRNN3D(UNet3d):
     From *3-D Quasi-Recurrent Neural Network for Hyperspectral Image Denoising* (doi:10.1109/TNNLS.2020.2978756). In
     each layer of a U-Net, a 3-D convolution gives a candidate and a forget gate, which are pooled along the bands.
     Layers run up and down the bands by turns, and the two end layers run both ways. As in the authors' code, batch
-    norm comes before every convolution, the first included.
+    norm comes before every convolution, the first included. The size is halved `levels` times, and `dim` doubled.
 
-    Args:
-        dim: Feature channels at full size.
-        levels: How often the size is halved and the channels doubled.
-
-    Examples:
-        >>> QRNN3D(dim=4)(torch.rand(1, 9, 5, 7)).shape
-        torch.Size([1, 9, 5, 7])
+    >>> QRNN3D(dim=4)(torch.rand(1, 9, 5, 7)).shape
+    torch.Size([1, 9, 5, 7])
     """
 
     def __init__(self, *, dim: int = 16, levels: int = 2) -> None:
-        def layer(step: Step) -> nn.Module:
-            return _Layer(step.inputs, step.conv(2 * step.outputs), is_reversed=[step.number % 2 == 1])
+        super().__init__(locals())
 
-        def end(inputs: int, outputs: int, bias: bool) -> nn.Module:
-            return _Layer(inputs, nn.Conv3d(inputs, 3 * outputs, 3, padding=1, bias=bias), is_reversed=[False, True])
+        def layer(number: int, inputs: int, outputs: int) -> nn.Module:
+            return _Layer(inputs, resizing(inputs, outputs, maps=2), is_reversed=[number % 2 == 1])
 
-        super().__init__(check_integer("dim", dim), levels, end(1, dim, bias=False), layer, end(dim, 1, bias=True))
-        self.config = {"dim": dim, "levels": levels}
+        embed = _Layer(1, nn.Conv3d(1, 3 * dim, 3, padding=1, bias=False), is_reversed=[False, True])
+        self._assemble(embed, layer, _Layer(dim, nn.Conv3d(dim, 3, 3, padding=1), is_reversed=[False, True]))
+
+    @staticmethod
+    def arguments_in(theirs: Checkpoint) -> dict[str, Any]:
+        _, dim = theirs.channels("encoder.layers.0.conv.conv.weight")
+        return {"dim": dim, "levels": theirs.count("encoder.layers") // 2}
+
+    def converted(self, key: str, tensor: Tensor) -> Tensor:
+        # At a stride of 1, a transposed convolution is a plain one with its kernel turned about.
+        return tensor.transpose(0, 1).flip(2, 3, 4) if key.endswith("deconv.weight") else tensor
+
+    their_names: ClassVar = {
+        r"^(encode\.\d+)\.conv\.1": r"\1.conv.conv",
+        r"^(decode\.\d*[13579])\.conv\.1": r"\1.conv.upsample_conv.conv3d",
+        r"^(decode\.\d+)\.conv\.1": r"\1.conv.deconv",
+        "^embed.conv": "embed.conv.conv",
+        "^output.conv": "output.conv.deconv",
+        "norm": "conv.bn",
+        "^embed": "feature_extractor",
+        "^output": "reconstructor",
+    } | UNET_NAMES
 
 
 class _Layer(nn.Module):
@@ -63,30 +76,3 @@ def _pooled(candidate: Tensor, forget: Tensor, backwards: bool) -> Tensor:
     for z, f in zip(candidate.unbind(2)[order], forget.unbind(2)[order], strict=True):
         states.append(torch.lerp(z, states[-1], f))
     return torch.stack(states[1:][order], 2)
-
-
-def _arguments(shapes: Shapes) -> dict[str, Any]:
-    return {"dim": shapes.size("encoder.layers.0.conv.conv.weight", 1), "levels": levels_in(shapes)}
-
-
-def _untransposed(kernel: Tensor) -> Tensor:
-    """At a stride of 1, a transposed convolution is a plain one with its kernel turned about."""
-    return kernel.transpose(0, 1).flip(2, 3, 4)
-
-
-LAYOUT = Layout(
-    QRNN3D,
-    _arguments,
-    [
-        Rule("norm", "conv.bn"),
-        Rule(r"^(encode\.\d+)\.conv\.1", r"\1.conv.conv"),
-        Rule(r"^(decode\.\d*[13579])\.conv\.1", r"\1.conv.upsample_conv.conv3d"),
-        Rule(r"^(decode\.\d+)\.conv\.1", r"\1.conv.deconv", _untransposed),
-        Rule("^embed.conv.weight", "embed.conv.conv.weight"),
-        Rule("^output.conv.weight", "output.conv.deconv.weight", _untransposed),
-        Rule("^output.conv.bias", "output.conv.deconv.bias"),
-        Rule("^embed", "feature_extractor"),
-        Rule("^output", "reconstructor"),
-        *UNET_RULES,
-    ],
-)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -12,16 +12,14 @@ from torch import Tensor, nn
 from hsirestore._core.checks import check_integer, check_number
 from hsirestore._core.tracing import one_fx_node
 from hsirestore.models._attend import attend
-from hsirestore.models._convolutions import conv1x1, conv3x3, with_gradients_strides
-from hsirestore.models._layers import ChannelNorm, channels_last, check_input, cropped_like, mlp
-from hsirestore.models.baselines._checkpoints import TRANSFORMER_RULES, Layout, Rule, Shapes, as_pointwise
+from hsirestore.models._layers import ChannelNorm, channels_last, conv1x1, conv3x3, cropped_like, mlp
+from hsirestore.models.baselines._checkpoints import TRANSFORMER_NAMES, Baseline, Checkpoint
 from hsirestore.models.memory_attention import MemoryAttention
 
-_SPECTRAL_WEIGHT = 0.1
 _SHUFFLED_GROUPS = 4
 
 
-class SERT(nn.Module):
+class SERT(Baseline):
     """Maps a noisy `(N, bands, H, W)` cube, from 0 to 1, to the clean cube.
 
     From *Spectral Enhanced Rectangle Transformer for Hyperspectral Image Denoising*
@@ -29,20 +27,12 @@ class SERT(nn.Module):
     spectral branch that a low-rank memory gates window by window. As in the authors' code, every second block rolls
     the image by half a window without a mask, so that opposite edges see each other.
 
-    Args:
-        bands: The number of bands.
-        dim: Feature channels; a multiple of 4 and of `heads`.
-        depths: Blocks in each stage.
-        windows: Each stage's window, which is also the length of its strips.
-        strips: The width of each stage's strips.
-        heads: Attention heads, half for each direction.
-        slots: Vectors in each memory.
-        rank: Their length; an eighth of `dim` by default.
-        drop_path: In training, how often the last block's branches are dropped. Earlier blocks rise evenly to it.
+    Each stage has `depths` blocks, and strips that are `windows` long and `strips` wide. `dim` is a multiple of 4 and
+    of `heads`. Each memory holds `slots` vectors of length `rank`, an eighth of `dim` by default. In training, the last
+    block's branches are dropped at the rate `drop_path`, to which earlier blocks rise evenly.
 
-    Examples:
-        >>> SERT(31, dim=12, depths=(1, 1, 1))(torch.rand(1, 31, 5, 7)).shape
-        torch.Size([1, 31, 5, 7])
+    >>> SERT(31, dim=12, depths=(1, 1, 1))(torch.rand(1, 31, 5, 7)).shape
+    torch.Size([1, 31, 5, 7])
     """
 
     def __init__(
@@ -58,44 +48,60 @@ class SERT(nn.Module):
         rank: int | None = None,
         drop_path: float = 0.1,
     ) -> None:
-        super().__init__()
-        self.bands = check_integer("bands", bands)
-        if check_integer("heads", heads) % 2 or check_integer("dim", dim) % math.lcm(heads, _SHUFFLED_GROUPS):
+        super().__init__(locals())
+        self.bands = self.config["bands"]
+        if check_integer("heads", heads) % 2 or dim % math.lcm(heads, _SHUFFLED_GROUPS):
             raise ValueError(f"heads must be even, and dim a multiple of it and of 4; got heads={heads} and dim={dim}")
         if not 0 < len(depths) == len(windows) == len(strips) <= 16:
-            raise ValueError(
-                f"depths, windows and strips must each have one value a stage, got {depths}, {windows} and {strips}"
-            )
+            raise ValueError(f"depths, windows and strips need one value a stage, got {depths}, {windows}, {strips}")
         for depth, window, strip in zip(depths, windows, strips, strict=True):
             check_integer("depths", depth, 1, 64)
             if check_integer("windows", window, 1, 256) % check_integer("strips", strip):
                 raise ValueError(f"each window must be a multiple of its strips' width, got {window} and {strip}")
         rank = max(dim // 8, 1) if rank is None else check_integer("rank", rank)
-        self.config: dict[str, Any] = {"bands": bands, "dim": dim, "heads": heads, "slots": slots, "rank": rank}
-        self.config |= {"depths": [*depths], "windows": [*windows], "strips": [*strips], "drop_path": drop_path}
+        self.config |= {"depths": [*depths], "windows": [*windows], "strips": [*strips], "rank": rank}
 
         self.multiple = check_integer("the least common multiple of windows", math.lcm(*windows), 1, 1024)
         step = check_number("drop_path", drop_path, 0, 0.9) / max(sum(depths) - 1, 1)
         drops = (step * number for number in range(sum(depths)))
         self.embed = conv3x3(bands, dim)
-        self.stages = nn.ModuleList(
-            nn.Sequential(
-                *(
-                    _Block(dim, heads, window, strip, number % 2 * (window // 2), slots, rank, next(drops))
-                    for number in range(depth)
-                )
-            )
-            for depth, window, strip in zip(depths, windows, strips, strict=True)
-        )
+        self.stages = nn.ModuleList()
+        for depth, window, strip in zip(depths, windows, strips, strict=True):
+            rolls = (number % 2 * (window // 2) for number in range(depth))
+            blocks = (_Block(dim, heads, window, strip, roll, slots, rank, next(drops)) for roll in rolls)
+            self.stages.append(nn.Sequential(*blocks))
         self.mixers = nn.ModuleList(conv3x3(dim, dim) for _ in depths)
-        self.output = nn.Sequential(nn.Conv2d(dim, dim, 3, padding=1, bias=False), conv3x3(dim, bands))
+        self.output = nn.Sequential(conv3x3(dim, dim, bias=False), conv3x3(dim, bands))
 
     def forward(self, x: Tensor) -> Tensor:
-        check_input(self, x, "N, bands, H, W", self.bands)
+        self._check(x)
         features = shallow = self.embed(channels_last(_reflected_to_multiple(x, self.multiple)))
         for stage, mixer in zip(self.stages, self.mixers, strict=True):
             features = features + mixer(stage(features))
         return x + cropped_like(self.output(features + shallow), x)
+
+    @staticmethod
+    def arguments_in(theirs: Checkpoint) -> dict[str, Any]:
+        dim, bands = theirs.channels("conv_first.weight")
+        rank, slots = theirs.channels("layers.0.smsblock.0.attns.c_attns.cab.3.mb")
+        depths = [theirs.count(f"layers.{stage}.smsblock") for stage in range(theirs.count("layers"))]
+        return {"bands": bands, "dim": dim, "depths": depths, "rank": rank, "slots": slots}
+
+    their_names: ClassVar = {
+        "^embed": "conv_first",
+        "^output.0": "output",
+        "^output.1": "conv_delasta",
+        r"^mixers\.(\d+)": r"layers.\1.conv",
+        r"^stages\.(\d+)": r"layers.\1.smsblock",
+        "spectral.mlp": "attns.c_attns.cab",
+        "spectral.memory.query": "attns.c_attns.cab.3.subnet.0",
+        "spectral.memory.project": "attns.c_attns.cab.3.upnet.0",
+        "spectral.memory.memory": "attns.c_attns.cab.3.mb",
+        "qkv": "attns.qkv",
+        "project": "attns.proj",
+        "tall.position": "attns.attns.0.get_v",
+        "wide.position": "attns.attns.1.get_v",
+    } | TRANSFORMER_NAMES
 
 
 class _Block(nn.Module):
@@ -118,7 +124,7 @@ class _Block(nn.Module):
         parts = self.qkv(normed).split(self.half_dim, 1)
         spatial = torch.cat([self.tall(parts[0], parts[2], parts[4]), self.wide(parts[1], parts[3], parts[5])], 1)
         shuffled = spatial.unflatten(1, (_SHUFFLED_GROUPS, -1)).transpose(1, 2).flatten(1, 2)
-        mixed = self.project(channels_last(shuffled.add(self.spectral(normed), alpha=_SPECTRAL_WEIGHT)))
+        mixed = self.project(channels_last(shuffled.add(self.spectral(normed), alpha=0.1)))
         x = x + self._sometimes(mixed.roll((self.roll, self.roll), (2, 3)))
         return x + self._sometimes(self.mlp(self.mlp_norm(x)))
 
@@ -135,7 +141,7 @@ class _StripAttention(nn.Module):
     def __init__(self, dim: int, heads: int, strip: tuple[int, int]) -> None:
         super().__init__()
         self.heads, self.strip = heads, strip
-        self.position = with_gradients_strides(nn.Conv2d(dim, dim, 3, padding=1, groups=dim))
+        self.position = conv3x3(dim, dim, groups=dim)
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         strips = [_cut(x, *self.strip) for x in (query, key, value)]
@@ -177,38 +183,3 @@ def _reflected_to_multiple(x: Tensor, multiple: int) -> Tensor:
         index = torch.arange(size + -size % multiple, device=x.device) % period
         x = x.index_select(axis, index.minimum(period - index))
     return x
-
-
-def _arguments(shapes: Shapes) -> dict[str, Any]:
-    memory = "layers.0.smsblock.0.attns.c_attns.cab.3.mb"
-    return {
-        "bands": shapes.size("conv_first.weight", 1),
-        "dim": shapes.size("conv_first.weight", 0),
-        "depths": [
-            len(shapes.numbers(rf"layers\.{stage}\.smsblock\.(\d+)")) for stage in shapes.numbers(r"layers\.(\d+)")
-        ],
-        "rank": shapes.size(memory, 0),
-        "slots": shapes.size(memory, 1),
-    }
-
-
-LAYOUT = Layout(
-    SERT,
-    _arguments,
-    [
-        Rule("^embed", "conv_first"),
-        Rule("^output.0", "output"),
-        Rule("^output.1", "conv_delasta"),
-        Rule(r"^mixers\.(\d+)", r"layers.\1.conv"),
-        Rule(r"^stages\.(\d+)", r"layers.\1.smsblock"),
-        Rule("spectral.mlp", "attns.c_attns.cab", as_pointwise),
-        Rule("spectral.memory.query", "attns.c_attns.cab.3.subnet.0", as_pointwise),
-        Rule("spectral.memory.project", "attns.c_attns.cab.3.upnet.0", as_pointwise),
-        Rule("spectral.memory.memory", "attns.c_attns.cab.3.mb"),
-        Rule("qkv", "attns.qkv", as_pointwise),
-        Rule("project", "attns.proj", as_pointwise),
-        Rule("tall.position", "attns.attns.0.get_v"),
-        Rule("wide.position", "attns.attns.1.get_v"),
-        *TRANSFORMER_RULES,
-    ],
-)
