@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hsirestore._core.algebra import mix, principal_axes
-from hsirestore._core.devices import moved, wide_device
+from hsirestore._core.devices import in_float64
 from hsirestore.classical._method import Thresholding
 
 _ROUNDS, _TOLERANCE = 40, 1e-6  # the most rounds, and the gap in the ties at which they end
@@ -24,7 +24,7 @@ class LRTV(Thresholding):
     tv_weight: float
     sparse_weight: float
 
-    def solve(self, x: Tensor, fitted: object) -> Tensor:
+    def solve(self, x: Tensor, learned: None) -> Tensor:
         """`smooth` is tied to `low_rank`, and `low_rank + sparse` to `x`. Each tie's multiplier is kept over μ."""
         smooth, sparse = torch.full_like(x, 0.5), torch.zeros_like(x)  # the authors start from uniform noise
         smooth_tie, data_tie = torch.zeros_like(x), torch.zeros_like(x)
@@ -47,10 +47,10 @@ class LRTV(Thresholding):
 
 def _shrunk(x: Tensor, threshold: float, rank: int) -> Tensor:
     """With the `rank` largest singular values of bands × pixels lowered by `threshold`, and without the others."""
-    spectra = moved(x.flatten(1), wide_device(x.device), torch.float64)
+    spectra = in_float64(x.flatten(1))
     squares, axes = principal_axes(spectra @ spectra.T)
     kept, axes = 1 - threshold / squares[:rank].clamp(min=threshold**2).sqrt(), axes[:, :rank]
-    return mix(moved(axes * kept, x.device, x.dtype), mix(moved(axes.T, x.device, x.dtype), x))
+    return mix(axes * kept, mix(axes.T, x))
 
 
 def _less_variation(x: Tensor, weight: float) -> Tensor:

@@ -1,14 +1,21 @@
-"""Low-rank approximation of overlapping patches, each as a `(pixels, bands)` matrix."""
+"""LRMR and NAILRMA, which approximate overlapping patches at a low rank, each as a `(pixels, bands)` matrix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Generator, Tensor
 
 from hsirestore._core.checks import check_integer
 from hsirestore._core.devices import wide_device
+from hsirestore._core.layout import Shape
+from hsirestore._core.method import Pass
+from hsirestore.classical._method import Moments, Thresholding
+from hsirestore.noise.survey import Units
 
 _CPU_CHUNK, _GPU_CHUNK = 2**19, 2**26  # values at once: about a CPU's cache, or enough to keep a GPU busy
+_GODEC_ROUNDS = 101  # as in the authors' code
+_ROUNDS, _TOLERANCE = 50, 1e-3  # NAILRMA's most rounds, and the relative change at which they end
 
 
 class Patching:
@@ -42,7 +49,7 @@ class Patching:
         return torch.tensor(starts)[:, None] + torch.arange(side)
 
 
-def sketched_basis(patches: Tensor, rank: int, passes: int, generator: Generator) -> Tensor:
+def _sketched_basis(patches: Tensor, rank: int, passes: int, generator: Generator) -> Tensor:
     """`(patches, bands, rank)`: a Gaussian sketch, multiplied `passes` times by each patch's Gram matrix.
 
     It is only close to the leading singular vectors. Averaging over such chance errors scores better than an exact SVD.
@@ -53,3 +60,61 @@ def sketched_basis(patches: Tensor, rank: int, passes: int, generator: Generator
         sketch = ((patches @ basis).mT @ patches).mT
         basis = torch.linalg.qr(sketch.to(wide_device(sketch.device))).Q.to(sketch.device)  # MPS has no QR
     return basis
+
+
+@dataclass
+class LRMR(Thresholding):
+    patching: Patching
+    seed: int
+    rank: int
+    threshold: float
+
+    def solve(self, x: Tensor, learned: None) -> Tensor:
+        generator = Generator().manual_seed(self.seed)
+
+        def godec(patches: Tensor) -> Tensor:
+            low_rank, less_sparse = torch.empty_like(patches), patches.clone()
+            for _ in range(_GODEC_ROUNDS):
+                basis = _sketched_basis(less_sparse, self.rank, 1, generator)
+                torch.bmm(less_sparse @ basis, basis.mT, out=low_rank)
+                # The sparse part is the soft-thresholded residual, so what it leaves of the residual is clipped.
+                torch.sub(patches, low_rank, out=less_sparse).clamp_(-self.threshold, self.threshold).add_(low_rank)
+            return low_rank
+
+        return self.patching.averaged(x, godec)
+
+
+@dataclass
+class NAILRMA(Thresholding):
+    patching: Patching
+    seed: int
+    rank: int | None
+
+    def fit(self, shape: Shape) -> Sequence[Pass]:
+        return [*super().fit(shape), Moments(self.device, self._learn)]
+
+    def _learn(self, units: Units, spectra: Tensor, _: Tensor) -> tuple[int, Tensor]:
+        """The rank, and the share of its residual that each band gets back: exp(−5σ)."""
+        eye = torch.eye(len(units.centre), dtype=torch.float64)
+        from_black = torch.column_stack([units.centre.double() / self.white, eye])
+        gram = from_black @ spectra @ from_black.T
+        precision = torch.linalg.inv(gram + 1e-6 * eye)  # a ridge regression of each band on the others
+        to_noise = precision / precision.diagonal()[:, None]
+        noise = to_noise @ gram @ to_noise.T
+        rank = int((torch.linalg.eigvalsh(gram) >= torch.linalg.eigvalsh(noise)[-1:]).sum())
+        sigma = (noise.diagonal().clamp(min=0) / spectra[0, 0].clamp(min=1)).sqrt()
+        return self.rank or max(rank, 1), (-5 * sigma).exp().float()[:, None, None]
+
+    def solve(self, x: Tensor, learned: tuple[int, Tensor]) -> Tensor:
+        generator, rank, given_back = Generator().manual_seed(self.seed), learned[0], learned[1].to(x.device)
+
+        def low_rank(patches: Tensor) -> Tensor:
+            basis = _sketched_basis(patches, rank, 2, generator)
+            return patches @ basis @ basis.mT
+
+        for _ in range(_ROUNDS):
+            result = self.patching.averaged(x, low_rank)
+            if (x - result).norm() <= _TOLERANCE * x.norm():
+                break
+            x = result.lerp(x, given_back)
+        return result

@@ -1,7 +1,7 @@
 """The classical methods for every kind of cube."""
 
-import math
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,11 +9,9 @@ import torch
 from hsirestore._core.batches import Mask
 from hsirestore._core.checks import check_integer, check_number, check_positive
 from hsirestore._core.layout import Array, check_band_count, check_one_image
-from hsirestore.classical._lrmr import LRMR
 from hsirestore.classical._lrtv import LRTV
 from hsirestore.classical._mnf import Projecting, Truncating
-from hsirestore.classical._nailrma import NAILRMA
-from hsirestore.classical._patches import Patching
+from hsirestore.classical._patches import LRMR, NAILRMA, Patching
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.scene import Scene, blank
@@ -40,36 +38,18 @@ def lrmr(
     """Split each patch into a low-rank part, a sparse part and noise, and average the low-rank parts.
 
     From *Hyperspectral Image Restoration Using Low-Rank Matrix Recovery* (doi:10.1109/TGRS.2013.2284280), with the
-    semi-soft GoDec of the authors' code.
+    semi-soft GoDec of the authors' code. Squares of `patch` pixels lie at every `step`, and `seed` sets their random
+    sketches. A residual beyond `threshold` times `data_range` is taken for sparse noise. The other arguments are those
+    of all `classical` methods.
 
-    Args:
-        cube: Any kind of cube, which comes back as the same kind.
-        rank: Of each patch.
-        patch: Its side, in pixels.
-        step: Between patches.
-        threshold: The share of `data_range` beyond which a residual is taken for sparse noise.
-        data_range: The value of white.
-        seed: For the random sketches.
-        mask: True where valid, per pixel or per value.
-        band_axis: Where an array has its bands.
-        device: Where to work; by default, where the cube is.
-        progress: Show a bar if the work takes long.
-
-    Examples:
-        >>> lrmr(torch.rand(31, 20, 20)).shape
-        torch.Size([31, 20, 20])
+    >>> lrmr(torch.rand(31, 20, 20)).shape
+    torch.Size([31, 20, 20])
     """
     source, place = _prepared(cube, mask, band_axis, device)
-    method = LRMR(
-        place,
-        white_of(source, data_range),
-        Patching(patch, step),
-        check_integer("rank", rank),
-        check_number("threshold", threshold),
-        check_integer("seed", seed, 0, 2**63),
-    )
-    result: Cube = run(method, source, progress=progress)
-    return result
+    rank, seed = check_integer("rank", rank), check_integer("seed", seed, 0, 2**63)
+    threshold = check_number("threshold", threshold)
+    method = LRMR(place, white_of(source, data_range), Patching(patch, step), seed, rank, threshold)
+    return cast(Cube, run(method, source, progress=progress))
 
 
 @recorded
@@ -89,34 +69,16 @@ def nailrma(
     """Approximate each patch at a low rank, again and again, and give quiet bands more of their residual back.
 
     From *Hyperspectral Image Denoising via Noise-Adjusted Iterative Low-Rank Matrix Approximation*
-    (doi:10.1109/JSTARS.2015.2398433). A band's noise is what regression on the other bands leaves of it.
+    (doi:10.1109/JSTARS.2015.2398433). A band's noise is what regression on the other bands leaves of it. By default,
+    `rank` is how many of the cube's singular values reach the noise's largest. The other arguments are as for `lrmr`.
 
-    Args:
-        cube: Any kind of cube, which comes back as the same kind.
-        rank: Of each patch; by default, how many of the cube's singular values reach the noise's largest.
-        patch: Its side, in pixels.
-        step: Between patches.
-        data_range: The value of white.
-        seed: For the random sketches.
-        mask: True where valid, per pixel or per value.
-        band_axis: Where an array has its bands.
-        device: Where to work; by default, where the cube is.
-        progress: Show a bar if the work takes long.
-
-    Examples:
-        >>> nailrma(torch.rand(31, 20, 20)).shape
-        torch.Size([31, 20, 20])
+    >>> nailrma(torch.rand(31, 20, 20)).shape
+    torch.Size([31, 20, 20])
     """
     source, place = _prepared(cube, mask, band_axis, device)
-    method = NAILRMA(
-        place,
-        white_of(source, data_range),
-        Patching(patch, step),
-        None if rank is None else check_integer("rank", rank),
-        check_integer("seed", seed, 0, 2**63),
-    )
-    result: Cube = run(method, source, progress=progress)
-    return result
+    rank, seed = None if rank is None else check_integer("rank", rank), check_integer("seed", seed, 0, 2**63)
+    method = NAILRMA(place, white_of(source, data_range), Patching(patch, step), seed, rank)
+    return cast(Cube, run(method, source, progress=progress))
 
 
 @recorded
@@ -136,34 +98,17 @@ def lrtv(
 
     From *Total-Variation-Regularized Low-Rank Matrix Factorization for Hyperspectral Image Restoration*
     (doi:10.1109/TGRS.2015.2452812). As in the authors' code, the total variation weighs twice what that formula says,
-    and its solver stops after 20 steps.
+    and its solver stops after 20 steps. `L` has at most `rank`, τ is `tv_weight`, and λ is `sparse_weight` over the
+    square root of the pixel count. The other arguments are those of all `classical` methods.
 
-    Args:
-        cube: Any kind of cube, which comes back as the same kind.
-        rank: The most that `L` may have.
-        tv_weight: τ.
-        sparse_weight: λ, times the square root of the pixel count.
-        data_range: The value of white.
-        mask: True where valid, per pixel or per value.
-        band_axis: Where an array has its bands.
-        device: Where to work; by default, where the cube is.
-        progress: Show a bar if the work takes long.
-
-    Examples:
-        >>> lrtv(torch.rand(31, 20, 20)).shape
-        torch.Size([31, 20, 20])
+    >>> lrtv(torch.rand(31, 20, 20)).shape
+    torch.Size([31, 20, 20])
     """
     source, place = _prepared(cube, mask, band_axis, device)
-    method = LRTV(
-        place,
-        white_of(source, data_range),
-        math.prod(source.shape[2:]),
-        check_integer("rank", rank),
-        check_positive("tv_weight", tv_weight),
-        check_number("sparse_weight", sparse_weight),
-    )
-    result: Cube = run(method, source, progress=progress)
-    return result
+    weights = check_positive("tv_weight", tv_weight), check_number("sparse_weight", sparse_weight)
+    pixels = source.shape[2] * source.shape[3]
+    method = LRTV(place, white_of(source, data_range), pixels, check_integer("rank", rank), *weights)
+    return cast(Cube, run(method, source, progress=progress))
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,8 +137,7 @@ class MNF:
             raise ValueError(f"cube must have the {len(self.mean)} bands that were fitted, got {source.shape[1]}")
         count = len(self.snr) if count is None else check_integer("count", count, 1, len(self.snr))
         unnamed = Scene(blank((count, 1, 1), np.dtype(float)))
-        result: Cube = source.with_bands(run(Projecting(self.mean, self.vectors[:count]), source), unnamed)
-        return result
+        return cast(Cube, source.with_bands(run(Projecting(self.mean, self.vectors[:count]), source), unnamed))
 
 
 @recorded
@@ -210,25 +154,16 @@ def mnf(
 
     From *A Transformation for Ordering Multispectral Data in Terms of Image Quality with Implications for Noise
     Removal* (doi:10.1109/36.3001). The components solve `Σ v = λ Σₙ v`, where the noise's covariance Σₙ is half that
-    of the differences between neighbouring pixels, down and across. `fit_mnf` gives them, and their SNR.
+    of the differences between neighbouring pixels, down and across. `fit_mnf` gives them, and their SNR, λ − 1. By
+    default, the `components` with an SNR above 0.25 are kept. The other arguments are those of all `classical` methods.
 
-    Args:
-        cube: Any kind of cube, which comes back as the same kind.
-        components: How many to keep; by default, those whose SNR, λ − 1, is above 0.25.
-        mask: True where valid, per pixel or per value.
-        band_axis: Where an array has its bands.
-        device: Where to work; by default, where the cube is.
-        progress: Show a bar if the work takes long.
-
-    Examples:
-        >>> cube = torch.rand(5, 20, 20)
-        >>> torch.allclose(mnf(cube, 5), cube, atol=1e-5)
-        True
+    >>> cube = torch.rand(5, 20, 20)
+    >>> torch.allclose(mnf(cube, 5), cube, atol=1e-5)
+    True
     """
     source, place = _prepared(cube, mask, band_axis, device)
     count = None if components is None else check_integer("components", components, 1, source.shape[1])
-    result: Cube = run(Truncating(place, count), source, progress=progress)
-    return result
+    return cast(Cube, run(Truncating(place, count), source, progress=progress))
 
 
 def fit_mnf(
@@ -248,7 +183,7 @@ def fit_mnf(
     """
     source, place = _prepared(cube, mask, band_axis, device)
     check_one_image(source.shape)
-    units, centre, to_components, _, snr = fit(Truncating(place), source, progress)
+    units, (centre, to_components, _, snr) = fit(Truncating(place), source, progress)
     if not len(snr):
         raise ValueError("cube has no components, since no band differs between neighbouring pixels")
     mean, vectors = np.zeros(len(units.live)), np.zeros((len(snr), len(units.live)))
