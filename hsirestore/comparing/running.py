@@ -1,14 +1,17 @@
-"""Running every method on the same draws."""
+"""Running every method on the same draws, and measuring what it costs."""
 
+import math
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import BaseTorchFunctionMode
 from tqdm.auto import tqdm
 
 from hsirestore import degrade
@@ -18,7 +21,6 @@ from hsirestore._core.gaps import fill_every_gap
 from hsirestore._core.networks import as_input_of, evaluating
 from hsirestore._core.seeding import seed_for_scene, seed_from, seeded
 from hsirestore._core.values import check_scale
-from hsirestore.comparing.costs import flops_of, parameters_of
 from hsirestore.comparing.scoring import Scorer, Scores
 from hsirestore.comparing.table import Comparison, Trial
 from hsirestore.datasets import StoredPairs
@@ -52,21 +54,17 @@ def compare(
     Args:
         methods: Under their names. A function gets a `(bands, h, w)` float32 tensor on the CPU, with NaN for no-data.
             A module gets a batch of one without gaps, on its own device and in evaluation mode.
-        scenes: As for `Patches`; in a mapping, under their names. Bad bands are left out. Or a `StoredPairs`, whose
-            whole inputs and guides go to the methods.
+        scenes: As for `Patches`, as are `variable`, `band_axis` and `data_range`; in a mapping, under their names. Bad
+            bands are left out. Or a `StoredPairs`, whose whole inputs and guides go to the methods.
         degradations: Under their names, or in a list: modules, functions of such a tensor, or names of
             `degrade.PRESETS`. torch's own generator is seeded for them. If one returns a tuple, such as
             `(coarse, guide)`, each method gets all of it. Stored pairs need none, and any is applied to their inputs.
         seeds: How many, or which.
         scores: Any of the six of `evaluate`, `"mrae"`, `"uiqi"` and `"q2n"`. A mapping may also give functions or
             modules of `(result, truth)`, which are called as the methods are.
-        data_range: What the scenes are divided by, so that they run from 0 to 1; or `"max"` or `"band"`, as for
-            `Patches`.
         clamp: Clamp each result to [0, 1] before it is scored.
         scale: For ERGAS, if the shapes do not tell it, as with inputs that were already enlarged.
         protocol: As for `evaluate`.
-        variable: Which array to take from a MAT or `.npz` file that holds several.
-        band_axis: Where an array, or one in such a file, has its bands.
         progress: Show a bar if the work takes long.
 
     Examples:
@@ -85,10 +83,9 @@ def compare(
     groups = _named_images(scenes, data_range, variable, band_axis)
 
     trials, failures, flops = list[Trial](), dict[tuple[str, str], str](), dict[object, int | None]()
-    draws, total = _draws(groups, named, seeds), len(groups) * len(named) * len(seeds)
-    for scene, truth, degradation, seed, inputs in tqdm(
-        draws, "comparing", total, leave=False, disable=not progress, unit="draw", delay=2
-    ):
+    total, draws = len(groups) * len(named) * len(seeds), _draws(groups, named, seeds)
+    bar = tqdm(draws, "comparing", total, leave=False, disable=not progress, unit="draw", delay=2)
+    for scene, truth, degradation, seed, inputs in bar:
         for name, method in methods.items():
             key, work = (str(name), degradation), (name, *(getattr(x, "shape", None) for x in inputs))
             if key in failures:
@@ -98,14 +95,17 @@ def compare(
                     result, seconds = _timed(method, _arguments(method, inputs))
                     figures = scorer.of(result, truth, inputs, groups[scene][-1].physical())
                     if work not in flops:
-                        flops[work] = flops_of(method, _arguments(method, inputs))
+                        flops[work] = _flops(method, _arguments(method, inputs))
                 trials.append(Trial(*key, scene, seed, figures, seconds, flops[work]))
             except Exception as error:
                 failures[key] = f"{type(error).__name__} on scene {scene}: {error}"
     for (name, degradation), message in failures.items():
         warnings.warn(f"{name} failed under {degradation}, with {message}", stacklevel=2)
-    counts = {str(name): parameters_of(method) for name, method in methods.items()}
-    return Comparison(counts, list(named), scorer.formats, trials, failures)
+    counts = {
+        str(name): sum(map(torch.numel, method.parameters())) if isinstance(method, nn.Module) else None
+        for name, method in methods.items()
+    }
+    return Comparison(trials, counts, list(named), scorer.formats, failures)
 
 
 def _named_images(
@@ -119,14 +119,14 @@ def _named_images(
         groups = scenes.images
     else:
         raise ValueError("a StoredPairs has its own data_range, variable and band_axis, so leave those out")
-    named, counts = {}, Counter[str]()
+    named, counts = dict[str, Sequence[Image]](), Counter[str]()
     for *inputs, truth in groups:
         with prefixing_errors(f"scene {truth.name}: "):  # now, so that the last cannot spoil the work on all the others
             check_scale(truth.read(), None if isinstance(truth.scaling, str) else truth.scaling or 1.0)
         truth.low_and_span()
         counts[truth.name] += 1
         named[truth.name if counts[truth.name] == 1 else f"{truth.name} ({counts[truth.name]})"] = [*inputs, truth]
-    return dict(named)
+    return named
 
 
 def _named_degradations(given: Any) -> dict[str, Step]:
@@ -172,3 +172,23 @@ def _timed(method: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Tensor
         result = moved(torch.as_tensor(method(*arguments)).detach(), CPU, torch.float32)
         seconds = time.perf_counter() - start
     return result[0] if result.ndim == 4 and len(result) == 1 else result, seconds
+
+
+def _flops(method: object, arguments: Sequence[Any]) -> int | None:
+    """Of the convolutions, products of matrices and attention in one call, at two for each multiply-add."""
+    if not isinstance(method, nn.Module):
+        return None
+    from torch.utils.flop_counter import FlopCounterMode
+
+    missing = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
+    counter = FlopCounterMode(display=False, custom_mapping=missing)
+    with suppress(Exception), warnings.catch_warnings(), torch.no_grad(), torch.compiler.set_stance("force_eager"):
+        warnings.simplefilter("ignore")  # the timed call has given the module's own
+        with BaseTorchFunctionMode(), counter:  # under any such mode, torch's transformer layers leave their fused path
+            method(*arguments)
+        return counter.get_total_flops()
+    return None  # a module that cannot be counted still has its scores
+
+
+def _attention_flops(query: torch.Size, key: torch.Size, value: torch.Size, *_: Any, **__: Any) -> int:
+    return 2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1])

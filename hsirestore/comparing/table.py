@@ -4,6 +4,7 @@ import csv
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from io import StringIO
 from itertools import groupby, product
 from pathlib import Path
@@ -45,6 +46,7 @@ class Row(NamedTuple):
     scene: str | None = None  # in a table `by_scene`
 
 
+@dataclass(eq=False)
 class Comparison:
     """What `compare` returns. It prints as a table, and `table[method, degradation]` is one `Row`.
 
@@ -53,30 +55,25 @@ class Comparison:
         trials: Every single result.
     """
 
-    def __init__(
-        self,
-        parameters: Mapping[str, int | None],
-        degradations: Sequence[str],
-        formats: Mapping[str, Format],
-        trials: Sequence[Trial],
-        failures: Mapping[tuple[str, str], str],
-        has_scenes: bool = False,
-    ) -> None:
-        self.trials, self.rows, self._formats = list(trials), list[Row](), formats
-        self._setting, self._failures = (parameters, degradations), failures
-        self._labels = ["degradation", *["scene"] * has_scenes, "method"]
-        chosen = defaultdict[tuple[str, str | None, str], list[Trial]](list)
-        for trial in trials:
-            chosen[trial.degradation, trial.scene if has_scenes else None, trial.method].append(trial)
-        scenes = dict.fromkeys(scene for _, scene, _ in chosen) or [None]
-        seeds = len({trial.seed for trial in trials})
-        for degradation, scene, method in product(degradations, scenes, parameters):
-            own = chosen[degradation, scene, method]
-            error = None if has_scenes and len(own) == seeds > 0 else failures.get((method, degradation))
-            mean, spread, seconds, flops = self._figures([] if error else own)
-            self.rows.append(Row(method, degradation, mean, spread, seconds, parameters[method], error, flops, scene))
+    trials: list[Trial]
+    _parameters: Mapping[str, int | None]  # of each method
+    _degradations: Sequence[str]
+    _formats: Mapping[str, Format]
+    _failures: Mapping[tuple[str, str], str]
+    _labels: Sequence[str] = ("degradation", "method")
 
-    def _figures(self, trials: Sequence[Trial]) -> tuple[dict[str, float], dict[str, float], float, float | None]:
+    def __post_init__(self) -> None:
+        has_scenes, seeds = "scene" in self._labels, len({trial.seed for trial in self.trials})
+        chosen = defaultdict[tuple[str, str | None, str], list[Trial]](list)
+        for trial in self.trials:
+            chosen[trial.degradation, trial.scene if has_scenes else None, trial.method].append(trial)
+        self.rows, scenes = list[Row](), dict.fromkeys(scene for _, scene, _ in chosen) or [None]
+        for degradation, scene, method in product(self._degradations, scenes, self._parameters):
+            own = chosen[degradation, scene, method]
+            error = None if has_scenes and len(own) == seeds > 0 else self._failures.get((method, degradation))
+            self.rows.append(self._row(method, degradation, scene, [] if error else own, error))
+
+    def _row(self, method: str, degradation: str, scene: str | None, trials: list[Trial], error: str | None) -> Row:
         figures = defaultdict[int, list[list[float]]](list)
         for trial in trials:
             figures[trial.seed].append([*(trial.scores[name] for name in self._formats), trial.seconds])
@@ -84,12 +81,13 @@ class Comparison:
             by_seed = np.mean([*figures.values()], 1) if trials else np.full((1, len(self._formats) + 1), np.nan)
             spreads = by_seed.std(0, ddof=1) if len(by_seed) > 1 else by_seed[0] * np.nan
         mean, spread = (dict(zip(self._formats, x[:-1].tolist(), strict=True)) for x in (by_seed.mean(0), spreads))
-        flops = [trial.flops for trial in trials if trial.flops is not None]
-        return mean, spread, float(np.median(by_seed[:, -1])), fmean(flops) if len(flops) == len(trials) > 0 else None
+        counted = [trial.flops for trial in trials if trial.flops is not None]
+        seconds, flops = float(np.median(by_seed[:, -1])), fmean(counted) if len(counted) == len(trials) > 0 else None
+        return Row(method, degradation, mean, spread, seconds, self._parameters[method], error, flops, scene)
 
     def by_scene(self) -> "Comparison":
         """The same results with a row for each scene, which is `table[method, degradation, scene]`."""
-        return Comparison(*self._setting, self._formats, self.trials, self._failures, has_scenes=True)
+        return replace(self, _labels=("degradation", "scene", "method"))
 
     def __getitem__(self, key: tuple[str, ...]) -> Row:
         return {(row.method, row.degradation, row.scene)[: len(self._labels)]: row for row in self.rows}[key]
@@ -101,10 +99,8 @@ class Comparison:
         """Aligned columns, and below them any errors."""
         lines = [line for block in self._cells(on_one_line, "{}") for line in block]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        layout = "  ".join(
-            f"{{:{'<' if number < len(self._labels) else '>'}{width}}}" for number, width in enumerate(widths)
-        )
-        table = [layout.format(*line) for line in lines]
+        sides = "<" * len(self._labels) + ">" * (len(widths) - len(self._labels))
+        table = ["  ".join(map("{:{}{}}".format, line, sides, widths)) for line in lines]
         errors = (on_one_line(f"{row.method}, {row.degradation}: {row.error}") for row in self.rows if row.error)
         return "\n".join([*table, *dict.fromkeys(errors)])
 

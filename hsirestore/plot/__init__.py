@@ -7,9 +7,7 @@ Each function takes any kind of cube that holds one image; a bare array needs `b
 from hsirestore._core.checks import needs_extra
 
 with needs_extra("plot"):
-    from hsirestore.plot.curves import psnr_per_band, snr, spectra
-    from hsirestore.plot.maps import error_map, sam_map
-    from hsirestore.plot.overview import report
+    from hsirestore.plot.charts import error_map, psnr_per_band, report, sam_map, snr, spectra
     from hsirestore.plot.pictures import compare, false_colour
 
 __all__ = ["compare", "error_map", "false_colour", "psnr_per_band", "report", "sam_map", "snr", "spectra"]

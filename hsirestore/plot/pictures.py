@@ -1,20 +1,23 @@
-"""Cubes in false colour."""
+"""Cubes as the plots read them, and their pictures in false colour."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from hsirestore._core.checks import check_integer
-from hsirestore._core.layout import Array
+from hsirestore._core.layout import Array, check_one_image
 from hsirestore._core.regions import Region
+from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.scene import Scene, check_span
 from hsirestore.cubes.source import WHOLE, CubeLike, Source
-from hsirestore.plot._parts import Shown, as_shown, row_of_panels
 
 NATURAL = (640.0, 550.0, 460.0)  # red, green and blue, in nanometres
 _NEAREST = 60  # nanometres, within which a band must lie to stand for a colour
@@ -69,6 +72,30 @@ def compare(
     figure, axes = row_of_panels(len(scenes), *next(iter(scenes.values())).source.shape[2:])
     draw_pictures(axes, scenes, rgb, bands, None if zoom is None else _as_shares(zoom, [*scenes.values()][-1].source))
     return figure
+
+
+class Shown(NamedTuple):
+    source: Source  # the values
+    scene: Scene  # the wavelengths and bad bands
+
+
+def as_shown(cube: CubeLike, band_axis: int | None, wavelengths: Any = None) -> Shown:
+    source = as_source(cube, band_axis=band_axis)
+    check_one_image(source.shape)
+    if isinstance(cube, Tensor) or (source.batched and not source.has_metadata):  # as an array, it pairs with any kind
+        source = as_source(source.read()[0].numpy(force=True), band_axis=0)
+    scene = source.describe()
+    return Shown(source, scene if wavelengths is None else replace(scene, wavelengths=wavelengths))
+
+
+def new_figure(size: tuple[float, float]) -> Figure:
+    return Figure(size, dpi=120, layout="constrained")
+
+
+def row_of_panels(count: int, height: int, width: int) -> tuple[Figure, list[Axes]]:
+    """For so many images of this size."""
+    figure = new_figure((3.6 * count, 3.6 * min(max(height / width, 0.3), 2.5) + 0.4))
+    return figure, list(figure.subplots(1, count, squeeze=False)[0])
 
 
 def draw_pictures(
