@@ -69,8 +69,10 @@ class Moments(Pass):
 
 
 def _products(x: Tensor, valid: Tensor) -> Tensor:
-    rows = in_float64(F.pad(spectra_at(x, valid), (0, 0, 1, 0), value=1))
-    return (rows @ rows.T).cpu()
+    spectra = in_float64(spectra_at(x, valid))
+    moments = F.pad((spectra @ spectra.T).cpu(), (1, 0, 1, 0), value=spectra.shape[1])
+    moments[0, 1:] = moments[1:, 0] = spectra.sum(1).cpu()
+    return moments
 
 
 @dataclass
