@@ -4,18 +4,21 @@ import argparse
 import math
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 
 import piqa
 import pytorch_msssim
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from spandrel.architectures.HAT.__arch.HAT import HAT, OCAB
+from torch import Tensor, nn
 from torchmetrics.functional import image as peer
 
-from benchmarks.measuring import heading, race, row
-from hsirestore import losses, metrics
+from benchmarks.measuring import heading, milliseconds, race, row, seconds, speed_up
+from hsirestore import losses, metrics, models
 
 SHAPES = [(1, 31, 32, 32), (16, 31, 64, 64), (1, 102, 224, 224)]
+STEP_SHAPES = [(4, 31, 32, 32), (16, 31, 64, 64), (1, 102, 128, 128)]
 Function = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -75,22 +78,61 @@ def saved_cubes(loss: Function, pred: Tensor, target: Tensor) -> float:
     return sum(sizes.values()) / pred.nbytes
 
 
+class PeerBlock(nn.Module):
+    """spandrel's OCAB on images. Its tokens are a view of a channels-last image, so no copy counts against it."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.block = OCAB(dim, (64, 64), window_size=16, overlap_ratio=0.5, num_heads=6, mlp_ratio=4)
+        self.register_buffer("index", HAT.calculate_rpi_oca(SimpleNamespace(window_size=16, overlap_ratio=0.5)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens = self.block(x.permute(0, 2, 3, 1).flatten(1, 2), x.shape[2:], self.index)
+        return tokens.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+
+
+def training_steps(shape: tuple[int, ...], device: str) -> list[Callable[[], float]]:
+    """The README's step, with our block, loss and score, and with those of the peers."""
+    noisy, clean = pair(shape, device)
+
+    def step_with(block: nn.Module, loss: Function, score: Function) -> Callable[[], float]:
+        network = nn.Sequential(nn.Conv2d(shape[1], 48, 1), block, nn.Conv2d(48, shape[1], 1)).to(device)
+        optimiser = torch.optim.Adam(network.parameters())
+
+        def step() -> float:
+            pred = noisy + network(noisy)
+            loss(pred, clean).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            return score(pred.detach(), clean).item()
+
+        return step
+
+    ours = models.SpatialAttentionBlock(48, heads=6, window=16), losses.SSIMLoss(), metrics.sam
+    return [step_with(*ours), step_with(PeerBlock(48), LOSSES[2][2], peer.spectral_angle_mapper)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--only", choices=["scores", "losses"])
+    parser.add_argument("--only", choices=["step", "scores", "losses"], nargs="+", default=["step", "scores", "losses"])
     args = parser.parse_args()
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
     pairs, sizes = [pair(shape, args.device) for shape in SHAPES], ["×".join(map(str, shape)) for shape in SHAPES]
 
-    if args.only != "losses":
+    if "step" in args.only:
+        heading("A training step", "Ours, ms", "The peers', ms", "Speed-up")
+        for shape in STEP_SHAPES:
+            ours, theirs = seconds(*training_steps(shape, args.device), device=args.device, rounds=9)
+            row("×".join(map(str, shape)), milliseconds(ours), milliseconds(theirs), speed_up(ours, theirs))
+    if "scores" in args.only:
         heading("Beside torchmetrics", *sizes)
         for name, (ours, theirs) in SCORES.items():
             for cubes in pairs:
                 torch.testing.assert_close(ours(*cubes), (inner_ssim if name == "ssim" else theirs)(*cubes))
             row(f"`{name}`", *(race(partial(ours, *cubes), partial(theirs, *cubes), args.device) for cubes in pairs))
-    if args.only != "scores":
+    if "losses" in args.only:
         heading("Forward and backward", "Peer", *sizes, "Cubes kept: ours, peer")
         for ours, peer_name, theirs in LOSSES:
             works = [[partial(gradient, loss, *cubes) for loss in (ours, theirs)] for cubes in pairs]

@@ -24,4 +24,4 @@ if __name__ == "__main__":
     with Client(args.scheduler):
         dataset = xr.open_zarr(args.source)
         cubes = {name: hsirestore.denoise(cube) for name, cube in dataset.data_vars.items() if cube.ndim >= 3}
-        dataset.assign(cubes).to_zarr(args.destination)  # nothing is computed until here
+        dataset.assign(cubes).to_zarr(args.destination)  # the calls estimated the noise, and this denoises the tiles
