@@ -15,7 +15,7 @@ LIMITS = ("valid_range", "valid_min", "valid_max")
 # What NetCDF gives for a value that was never written, unless there is a _FillValue. For bytes, that is no mark.
 UNWRITTEN = {"int16": 1 - 2**15, "int32": 1 - 2**31, "int64": 2 - 2**63}
 UNWRITTEN |= {"uint16": 2**16 - 1, "uint32": 2**32 - 1, "uint64": 2**64 - 2}
-_UNWRITTEN_FLOAT = 9.969209968386869e36  # which is no measurement in any kind of file
+UNWRITTEN_FLOAT = 9.969209968386869e36  # which is no measurement in any kind of file
 
 
 class Gaps(NamedTuple):
@@ -42,7 +42,7 @@ class Gaps(NamedTuple):
         ends = () if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         held = [mark for mark in marks if can_hold(dtype, mark)] + [end for end in ends if not low <= end <= high]
         nodata = next(iter(held + marks), None)
-        others = [mark for mark in (*marks, _UNWRITTEN_FLOAT) if can_hold(dtype, mark) and mark != nodata]
+        others = [mark for mark in (*marks, UNWRITTEN_FLOAT) if can_hold(dtype, mark) and mark != nodata]
         return Gaps(dtype, nodata, others, low, high)
 
     def marked(self, stored: Array) -> Array:

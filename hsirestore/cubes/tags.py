@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ _OF_THE_GROUND = re.compile(
 _OF_THE_BANDS = re.compile("defaultbands|dimensions")
 
 
+@lru_cache(1024)
 def canonical(name: str) -> str:
     """A name without its case, spaces and punctuation, in which people and programs differ."""
     return re.sub(r"[^a-z0-9]", "", name.lower())

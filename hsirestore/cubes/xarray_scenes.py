@@ -10,7 +10,7 @@ from xarray import DataArray
 from hsirestore._core.checks import check_integer
 from hsirestore._core.layout import check_array
 from hsirestore.cubes import cf
-from hsirestore.cubes.cf_gaps import LIMITS, MARKS, UNWRITTEN, Gaps
+from hsirestore.cubes.cf_gaps import LIMITS, MARKS, UNWRITTEN, UNWRITTEN_FLOAT, Gaps
 from hsirestore.cubes.cf_writing import band_coordinates, grid_mapping_attributes, map_coordinates, unit_attributes
 from hsirestore.cubes.lazy import is_lazy
 from hsirestore.cubes.scene import Scene
@@ -109,13 +109,18 @@ def _of_these_bands(array: DataArray, band: Hashable, name: str) -> Any:
     if np.ndim(listed) != 1 or len(listed) == 1:  # of a GeoTIFF, rioxarray keeps the first band's value alone
         return None if np.ndim(listed) else listed
     values, is_numbered = np.asarray(listed), band in array.coords and numbers.dtype.kind in "iu"
-    if is_numbered:
-        is_rioxarrays = name in _RIOXARRAYS or bool({"rasterio_dtype", "interleave"} & {*array.encoding, *array.attrs})
-        firsts = [first for first in (1, 0) if first <= numbers.min() and numbers.max() < first + len(values)]
-        if len(firsts) == 1 or (firsts and is_rioxarrays):
-            return values[numbers - firsts[0]]
-    is_reversed = band not in array.coords and getattr(array.data, "strides", array.shape)[array.get_axis_num(band)] < 0
-    return values if len(values) == len(numbers) and (numbers[:-1] < numbers[1:]).all() and not is_reversed else None
+    is_rioxarrays = name in _RIOXARRAYS or bool({"rasterio_dtype", "interleave"} & {*array.encoding, *array.attrs})
+    for first in (1, 0) if is_numbered else ():
+        is_known = len(numbers) == len(values) or (is_rioxarrays and first)
+        if is_known and first <= numbers.min() and numbers.max() < first + len(values):
+            return values[numbers - first]
+    is_reversed = getattr(array.data, "strides", array.shape)[array.get_axis_num(band)] < 0
+    if band in array.coords and numbers.dtype.kind in "fiu":
+        is_reversed = (numbers[:-1] > numbers[1:]).any()
+    if len(values) == len(numbers) and not is_reversed:
+        return values
+    warnings.warn(f"attrs[{name!r}] may be of other bands, so it is ignored; make it a coordinate", stacklevel=1)
+    return None
 
 
 def marked(array: DataArray) -> tuple[Any, float | None]:
@@ -123,26 +128,42 @@ def marked(array: DataArray) -> tuple[Any, float | None]:
     attrs, encoding = {str(name): value for name, value in array.attrs.items()}, array.encoding
     if hasattr(array, "rio") and not set(MARKS) & set(map(canonical, attrs)):
         attrs["nodata"] = array.rio.nodata  # `set_nodata` leaves no attribute
-    is_ours = array.name == "cube" and encoding.get("chunksizes") == tuple(map(min, cf.CHUNK, array.shape))
+    our_chunks = tuple(map(min, cf.CHUNK, encoding.get("original_shape", ())))
+    is_ours = array.name == "cube" and encoding.get("chunksizes") == our_chunks
     is_netcdf = "dtype" in encoding and not encoding.keys() & {"rasterio_dtype", "chunks", "_FillValue"} and not is_ours
-    if array.dtype.kind == "f":
-        attrs |= _unpacked_limits(attrs, encoding, is_netcdf)
-    gaps = Gaps.of(attrs, array.dtype, is_netcdf)
+    if "dtype" not in encoding or "scales" in encoding:
+        gaps = _without_a_stale_range(Gaps.of(attrs, array.dtype, False), array)
+    elif array.dtype.kind == "f":
+        gaps = Gaps.of(attrs | _unpacked_limits(attrs, encoding, is_netcdf), array.dtype, False)
+    elif "_Unsigned" in encoding:
+        gaps = Gaps.of(attrs | encoding, np.dtype(encoding["dtype"]), is_netcdf)
+    else:
+        gaps = Gaps.of(attrs, array.dtype, is_netcdf)
     data = array.data.map_blocks(gaps.marked, dtype=gaps.dtype) if array.chunks else gaps.marked(array.data)
     return data, None if gaps.nodata is None or np.isnan(gaps.nodata) else gaps.nodata
 
 
+def _without_a_stale_range(gaps: Gaps, array: DataArray) -> Gaps:
+    """xarray keeps a valid range through unpacking and arithmetic, after which it is in other units."""
+    if (gaps.low, gaps.high) == (-np.inf, np.inf):
+        return gaps
+    some = np.asarray(array.data[tuple(slice(None, None, size // 16 + 1) for size in array.shape)])
+    some = some[(some == some) & (some != gaps.nodata) & (some != 0)]
+    was_packed = array.dtype.kind == "f" and any(np.asarray(array.attrs.get(key)).itemsize <= 2 for key in LIMITS)
+    if not was_packed and ((some < gaps.low) | (some > gaps.high)).sum() <= 0.9 * len(some):
+        return gaps
+    warnings.warn("the array's valid range seems to be in other units than its values, so is ignored", stacklevel=1)
+    return gaps._replace(low=-np.inf, high=np.inf)
+
+
 def _unpacked_limits(attrs: dict[str, Any], encoding: dict[Any, Any], is_netcdf: bool) -> dict[str, Any]:
     """xarray unpacks integers, but neither their valid range nor the value that marks them as never written."""
-    packed = np.dtype(encoding.get("dtype", float))
-    if "dtype" not in encoding or "scales" in encoding:
-        if not any(np.asarray(attrs.get(key)).dtype.name in ("int8", "uint8", "int16", "uint16") for key in LIMITS):
-            return {}
-        warnings.warn("the array's valid range is of integers whose packing it has lost, so is ignored", stacklevel=1)
-        return dict.fromkeys(LIMITS)
+    packed = np.dtype(encoding["dtype"])
     *_, low, high = Gaps.of(attrs | encoding, packed, False)
     if is_netcdf and (unwritten := UNWRITTEN.get(packed.name)) and "_Unsigned" not in encoding:
         low, high = (max(low, unwritten + 1), high) if unwritten < 0 else (low, min(high, unwritten - 1))
+    if is_netcdf and packed.kind == "f" and encoding.keys() & {"scale_factor", "add_offset"}:
+        high = min(high, UNWRITTEN_FLOAT / 2)
     ends = np.array([low, high], float) if packed.kind == "f" else np.array([np.ceil(low) - 0.5, np.floor(high) + 0.5])
     physical = np.sort(ends * encoding.get("scale_factor", 1) + encoding.get("add_offset", 0))
     return dict.fromkeys(LIMITS) | {"valid_range": physical}

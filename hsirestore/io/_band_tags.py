@@ -2,19 +2,21 @@
 
 import json
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hsirestore._core.checks import prefixing_errors
 from hsirestore.cubes.scene import unit_fields
 from hsirestore.cubes.tags import as_text, canonical, is_interpreted, tags_among
 from hsirestore.cubes.wavelengths import to_nanometres
 
 _SYNONYMS = {"wavelengths": "wavelength", "badbandmultiplier": "bbl", "enmapboxbadbandmultiplier": "bbl"}
 _SYNONYMS |= {"centerwavelength": "wavelength", "fullwidthhalfmax": "fwhm", "wavelengthunit": "wavelengthunits"}
-_IN_A_NAME = re.compile(r"(?i)(?:.*\()?(\d+\.?\d*) ((?:nano|micro)meters)\)?")  # as GDAL names ENVI's bands
+_IN_A_NAME = re.compile(r"(?i)(?:.*\()?(\d+\.?\d*) ?((?:nano|micro)meters|[nuµ]m)\)?")  # as GDAL names ENVI's bands
 
 
 def band_fields(dataset: Any, numbers: list[int], path: Path) -> dict[str, Any]:
@@ -23,11 +25,14 @@ def band_fields(dataset: Any, numbers: list[int], path: Path) -> dict[str, Any]:
 
     def first(key: str, default: Any = None) -> tuple[Any, Any]:
         """The values of the first source that has them for every band, and their unit."""
-        for bands in sources:
-            values = [band.get(key, default) for band in bands]
-            if None not in values and any(key in band for band in bands):
-                units = (source[0].get("wavelengthunits") for source in (bands, *sources[:-1]))
-                return np.array(values, np.float64), next(filter(None, units), None)
+        stated = [bands for bands in sources if any(band.get(key) is not None for band in bands)]
+        for bands in stated:
+            values = [_numbers(band.get(key, default)) for band in bands]
+            if all(len(value) == 1 for value in values):
+                units = (source[0].get("wavelengthunits") for source in (bands, *sources[:-2]))
+                return np.concatenate(values), next(filter(None, units), None)
+        if stated:
+            warnings.warn(f"{path.name} does not give one number for each band's {key}", stacklevel=1)
         return None, None
 
     (centres, unit), (widths, own_unit), (good, _) = first("wavelength"), first("fwhm"), first("bbl", 1)
@@ -51,20 +56,20 @@ def band_fields(dataset: Any, numbers: list[int], path: Path) -> dict[str, Any]:
 
 def _sources(dataset: Any, numbers: list[int], path: Path) -> Iterator[list[dict[str, Any]]]:
     """Each has the tags of every band. GDAL's own come last, since they are rounded to a nanometre."""
-    sidecar = Path(f"{path}.stac.json")
-    stac = json.loads(sidecar.read_bytes()).get("properties", {}) if sidecar.is_file() else {}
+    sidecar, stac = Path(f"{path}.stac.json"), dict[str, Any]()
+    if sidecar.is_file():
+        with prefixing_errors(f"{sidecar.name} is damaged: "):
+            stac = dict(json.loads(sidecar.read_bytes() or "{}")).get("properties") or {}
     if len(stac.get("eo:bands", [])) == dataset.count:
-        yield [_plain(stac["eo:bands"][n - 1]) | {"wavelengthunits": "um"} for n in numbers]
+        yield [_plain(stac["eo:bands"][n - 1]) | {"wavelengthunits": "unknown"} for n in numbers]
     yield [
         _plain({k: x for ns in (*dataset.tag_namespaces(n), None) for k, x in dataset.tags(n, ns).items()})
         for n in numbers
     ]
     domains = [name for name in dataset.tag_namespaces() if not name.startswith(("xml:", "json:"))]
     for tags in map(_plain, (stac.get("envi:metadata", {}), *(dataset.tags(ns=name) for name in (None, *domains)))):
-        lists = {
-            key: x.strip("{}[] ").replace(",", " ").split() if isinstance(x, str) else x for key, x in tags.items()
-        }
-        own = {key: lists[key] for key in ("wavelength", "fwhm", "bbl") if np.size(lists.get(key, [])) == dataset.count}
+        lists = {key: _numbers(tags.get(key)) for key in ("wavelength", "fwhm", "bbl")}
+        own = {key: values for key, values in lists.items() if len(values) == dataset.count}
         yield [
             {"wavelengthunits": tags.get("wavelengthunits")} | {k: x[n - 1] for k, x in own.items()} for n in numbers
         ]
@@ -74,6 +79,12 @@ def _sources(dataset: Any, numbers: list[int], path: Path) -> Iterator[list[dict
     yield [
         {"wavelength": x.get("centralwavelengthum"), "fwhm": x.get("fwhmum"), "wavelengthunits": "um"} for x in rounded
     ]
+
+
+def _numbers(tag: Any) -> list[float]:
+    """Those in a number or a list, in any brackets and with any unit."""
+    text = str(tag).lower().replace("true", "1").replace("false", "0")
+    return [float(number) for number in re.findall(r"(?<![\w.])-?\d*\.?\d+(?:e[-+]?\d+)?|\bnan\b", text)]
 
 
 def _plain(tags: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import re
 import uuid
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -20,9 +20,16 @@ ARBITRARY = "Arbitrary, 1, 1, 0, 0, 1, 1"
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _UNITS = {"Meters": "m|met(er|re)s?", "Km": "km|kilomet(er|re)s?", "Feet": "ft|feet|foot", "Yards": "yards?"}
 _UNITS |= {"Miles": "miles?", "Nautical Miles": "nauticalmiles?"}
-_ANGLES = {"degrees": 1, "degree": 1, "minutes": 60, "seconds": 3600, "radians": math.pi / 180}  # in a degree
+_ANGLES = {
+    "degrees": 1,
+    "degree": 1,
+    "decimaldegrees": 1,
+    "minutes": 60,
+    "seconds": 3600,
+    "radians": math.pi / 180,
+}  # in a degree
 _DATUMS = {  # EPSG's code for each, and its `canonical` spellings
-    4326: "wgs(19)?84",
+    4326: "wgs(19)?84|worldgeodeticsystem1984",
     4322: "wgs(19)?72",
     4269: "nad(19)?83|northamerican?1983",
     4267: "nad(19)?27|northamerican?1927.*",
@@ -46,16 +53,19 @@ class MapInfo(NamedTuple):
 
     @staticmethod
     def parse(text: str) -> "MapInfo":
-        name, *fields = (field.strip() for field in text.strip("{}, \n").split(","))
+        spaced = re.sub(r"(?i),\s*(\d\d?) ?([a-z]|north|south)\s*,", r", \1, \2,", text)  # 33N is two fields
+        name, *fields = (field.strip() for field in spaced.strip("{}, \n").split(","))
         numbers = list(takewhile(re.compile(_NUMBER).fullmatch, fields))
-        zones = (1,) if re.match("utm|stateplane", canonical(name)) else (0,) if name[:3].lower() == "geo" else (0, 1)
-        has_comma = len(numbers) == 7 and re.search(r", \d+,\d+, ", text)  # and not a zone
-        if has_comma or len(numbers) - 6 not in zones or not all(map(float, numbers[4:6])):
+        # A seventh number is a zone, or else the rest of a number that has a decimal comma.
+        has_zone = re.search("utm|stateplane", canonical(name)) or re.search(r"(?i), *(north|south) *(,|$)|, *0$", text)
+        if len(numbers) not in ((6, 7) if has_zone else (6,)) or not all(map(float, numbers[4:6])):
             raise ValueError(f"map info must give a name, six numbers with decimal points, and any zone; got {text!r}")
         named, words = {"units": "", "rotation": "0"}, []
         for field in fields[len(numbers) :]:
-            if found := re.fullmatch(rf"(?i)(?:(unit)s?[\s=:]+([a-z ]+)|(rotation)[\s=:]+({_NUMBER}))", field):
-                named |= {"units": canonical(found[2])} if found[1] else {"rotation": found[4]}
+            if found := re.fullmatch(rf"(?i)units?[\s=:]+(.+)|rotation[\s=:]+({_NUMBER})", field):
+                named |= {"units": canonical(found[1])} if found[1] else {"rotation": found[2]}
+            elif re.fullmatch("|".join([*_UNITS.values(), *_ANGLES]), canonical(field)) and len(field) > 1:
+                named["units"] = canonical(field)
             elif "=" in field or (re.fullmatch(_NUMBER, field) and float(field)):  # NEON's end with a 0
                 raise ValueError(f"map info has the unknown field {field!r}; got {text!r}")
             elif field and not re.fullmatch(_NUMBER, field):
@@ -79,13 +89,14 @@ class MapInfo(NamedTuple):
         hemisphere = [self._hemisphere(words.pop(0) if words else "")] if is_utm else []
         words = [word for word in words if canonical(word) not in ("north", "south")]
         units = [f"units={unit}" for unit, spellings in _UNITS.items() if re.fullmatch(spellings, self.units)]
-        if (self.units and not units and (is_utm or self.units not in _ANGLES)) or len(words) > 1:
-            raise ValueError(f"map info has the unknown field {(words[1:] or [self.units])[0]!r}")
         fields = [self.name, "1, 1, 0, 0, 1, 1", self.zone and f"{float(self.zone):g}", *hemisphere, "WGS-84", *units]
         found = _through_gdal(", ".join(filter(None, fields)), projection_info, "")
-        words = words or re.findall(r",([^,=]*[a-zA-Z]{2}[^,=]*),", projection_info)[:1]
-        if not found or canonical(self.name).startswith("state") or not (found.is_projected or found.is_geographic):
+        if not found or not (found.is_projected or found.is_geographic):
             return _as_wkt(found)
+        if len(words) > 1 or (self.units and not (units if found.is_projected else units or self.units in _ANGLES)):
+            raise ValueError(f"map info has the unknown field {(words[1:] or [self.units])[0]!r}")
+        names = [field for field in projection_info.split(",") if re.fullmatch("[^=]*[a-zA-Z]{2}[^=]*", field)]
+        words = [] if canonical(self.name).startswith("state") else words or names[:-1]  # the last names the projection
         if is_utm and not words:
             warnings.warn("map info gives no datum, so it is taken for NAD27, as GDAL takes it", stacklevel=1)
             words = ["NAD27"]
@@ -93,14 +104,13 @@ class MapInfo(NamedTuple):
 
     def _hemisphere(self, word: str) -> str:
         """Some cameras give the latitude band, where S is in the north, from 32° to 40°."""
-        if float(self.zone) not in range(1, 61):
-            raise ValueError(f"the UTM zone in map info must be from 1 to 60, got {self.zone}")
-        if re.fullmatch("(?i)north(ern)?|[np-rt-x]", word):
+        if float(self.zone or 0) not in range(1, 61):
+            raise ValueError(f"the UTM zone in map info must be from 1 to 60, got {self.zone or 'none'}")
+        if word.upper() == "S" and 3.5e6 < self.numbers[3] < 4.5e6:
+            warnings.warn("the S in map info is taken for the latitude band; if not, write South", stacklevel=1)
             return "North"
-        if re.fullmatch("(?i)south(ern)?|[c-hj-m]", word) or (
-            word.upper() == "S" and not 3.5e6 < self.numbers[3] < 4.5e6
-        ):
-            return "South"
+        if found := re.fullmatch("(?i)(north(ern)?|[np-rt-x])|south(ern)?|[c-hj-ms]", word):
+            return "North" if found[1] else "South"
         raise ValueError(f"map info must give North or South after the UTM zone, got {word!r}")
 
 
@@ -108,10 +118,14 @@ class MapInfo(NamedTuple):
 def _on_datum(found: Any, datum: str) -> str:
     from pyproj.crs import ProjectedCRS
 
-    code = next((code for code, spellings in _DATUMS.items() if re.fullmatch(spellings, canonical(datum))), None)
-    if code is None:
+    name = canonical(datum.strip().removeprefix("D_"))
+    own, crs = parsed_crs(found.to_wkt()), None
+    with suppress(ValueError):
+        crs = parsed_crs(next((f"EPSG:{code}" for code, x in _DATUMS.items() if re.fullmatch(x, name)), datum.strip()))
+    # PROJ knows many more by name, but also offers what is merely similar.
+    if not crs or not crs.is_geographic or not re.fullmatch(_DATUMS.get(crs.to_epsg(), canonical(crs.name)), name):
         raise ValueError(f"map info has the unknown datum {datum.strip()!r}; add a coordinate system string")
-    own, crs = parsed_crs(found.to_wkt()), parsed_crs(f"EPSG:{code}")
+    crs = crs.to_2d()
     if own.is_projected:
         crs = ProjectedCRS(
             own.coordinate_operation, f"{crs.name} / {own.coordinate_operation.name}", own.coordinate_system, crs

@@ -36,7 +36,12 @@ def _grid(contents: Contents, height: int, width: int) -> dict[str, Any]:
     pairs = {name: (x, y) for name, x, y in re.findall(r"(\w+)\s*=\s*\(([^,()]+),([^,()]+)\)", text)}
     left, top, right, bottom = map(float, pairs["UpperLeftPointMtrs"] + pairs["LowerRightMtrs"])  # the outer corners
     transform = (right - left) / width, 0, left, 0, (bottom - top) / height, top
-    return {"crs": f"EPSG:{as_text(contents.variables[_GRID].attrs['epsg_code'])}", "transform": transform}
+    code = re.search(r"\d+", as_text(contents.variables[_GRID].attrs.get("epsg_code")) or "")
+    zone = re.search(r"(?s)GCTP_UTM.*?ZoneCode=(-?)(\d+)", text)  # which is negative in the south
+    if not code and not zone:
+        raise KeyError("epsg_code")
+    number = int(code[0]) if code else zone and (32700 if zone[1] else 32600) + int(zone[2])
+    return {"crs": f"EPSG:{number}", "transform": transform}
 
 
 def _swath(contents: Contents, height: int, width: int) -> dict[str, Any]:

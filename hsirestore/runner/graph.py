@@ -1,8 +1,10 @@
 """Running on Dask. Each pass is a computation of its own, so that no chunk waits in memory for the next one."""
 
 import pickle
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import reduce
@@ -70,10 +72,12 @@ def restored(method: Method, source: Source, groups: Sequence[slice], fits: Iter
 
 def _as_it_is_now(method: Method) -> Any:
     """A copy, since a network may be trained further before the windows are computed."""
-    try:
-        return pickle.loads(cloudpickle.dumps(method))  # which reaches a network inside a lambda too
-    except (pickle.PicklingError, RuntimeError, TypeError):  # TorchScript can only be copied
-        return deepcopy(method)
+    # Pickling reaches a network inside a lambda too, but TorchScript can only be copied.
+    for copy in (lambda: pickle.loads(cloudpickle.dumps(method)), lambda: deepcopy(method)):
+        with suppress(pickle.PicklingError, RuntimeError, TypeError):
+            return copy()
+    warnings.warn("the model cannot be copied, so do not change it until the result is computed", stacklevel=1)
+    return method
 
 
 class _Graph:

@@ -12,7 +12,9 @@ from hsirestore import degrade, denoise, io, metrics, plot, tiled, upscale
 from tests.helpers import enlarged, mapped_scene
 from tests.io.test_writing import assert_same, full_scene
 
-pytestmark = pytest.mark.filterwarnings("ignore:(Scales|Offsets) differ", "ignore:Dataset has no geotransform")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:(Scales|Offsets) differ", "ignore:Dataset has no geotransform", "ignore:attrs"
+)
 TURNED = (3, 4, 1e5, 4, -3, 4e6)
 
 
@@ -195,7 +197,7 @@ def test_bad_input_is_named():
 
 
 @pytest.mark.parametrize(
-    "numbers", [None, np.arange(8), np.arange(1, 9), np.arange(8) + 0.5, list("abcdefgh")], ids=str
+    "numbers", [None, np.arange(8), np.arange(1, 9), np.arange(8) + 0.5, list("zbcdefgh")], ids=str
 )
 @pytest.mark.parametrize("chosen", [slice(None), slice(2, 6), slice(None, None, -1), slice(4), slice(4, None)], ids=str)
 def test_wavelengths_in_attributes_are_the_right_ones_or_none(numbers, chosen):

@@ -232,6 +232,12 @@ GRID = "1, 1, 500000, 4000000, 2.5, 2.5"
         (f"Geographic Lat/Lon, {GRID}, ETRS89", 4258),
         (f"Geographic Lat/Lon, {GRID}", 4326),
         (f"Arbitrary, {GRID}, 0, North", None),
+        (f"Arbitrary, {GRID}, units=Millimeters", None),
+        ("UTM, 1,1, 500000, 4000000, 2.5,2.5, 33N, D_WGS_1984, Meters", 32633),
+        (f"UTM, {GRID}, 54, North, Tokyo", 3095),
+        (f"UTM, {GRID}, 23, South, SIRGAS 2000", 31983),
+        (f"Geographic Lat/Lon, {GRID}, 0, North, World Geodetic System 1984, units=Decimal Degrees", 4326),
+        (f"UTM_Zone_33N, {GRID}, WGS-84}}\ncoordinate system string = {{{rasterio.CRS.from_epsg(32633).wkt}", 32633),
     ],
 )
 def test_each_field_of_map_info_is_read(map_info, code):
@@ -246,6 +252,9 @@ def test_the_units_and_the_datum_of_any_projection_count():
     albers = "projection info = {9, 6378137, 6356752.3, 23, -96, 0, 0, 29.5, 45.5, NAD83, Albers, units=Meters}"
     scene = io.read(envi(f"{HEADER}map info = {{Albers, {GRID}}}\n{albers}"))
     assert rasterio.CRS.from_wkt(scene.crs).to_epsg() == 5070
+    assert "Albers" in io.read(envi(f"{HEADER}map info = {{Albers, {GRID}}}\n{albers.replace('NAD83, ', '')}")).crs
+    with pytest.warns(UserWarning, match="latitude band"):
+        assert "zone 15N" in io.read(envi(f"{HEADER}map info = {{UTM, {GRID}, 15, S, WGS-84}}")).crs
     with pytest.warns(UserWarning, match="no datum"):
         assert "NAD27" in io.read(envi(f"{HEADER}map info = {{UTM, {GRID}, 11, North}}")).crs
 
@@ -254,18 +263,17 @@ def test_the_units_and_the_datum_of_any_projection_count():
     ("map_info", "message"),
     [
         ("UTM, 1, 1, 500000, 4000000, 2,5, 2,5, 33, North, WGS-84", "map info must give .* decimal points"),
-        ("UTM, 1, 1, 500000,5, 4000000, 2, 2, North, WGS-84", "map info must give .* decimal points"),
+        ("Albers, 1, 1, 500000,5, 4000000, 2, 2, North America 1983", "map info must give .* decimal points"),
         ("Geographic Lat/Lon, 1, 1, 12,5, 52, 1, 1, WGS-84", "map info must give .* decimal points"),
         ("Geographic Lat/Lon,1,1,12,5,52,1,1,WGS-84", "map info must give a name, six numbers"),
         ("UTM,1,1,500000,4000000,2,5,2,5,33,North,WGS-84", "map info must give a name, six numbers"),
         ("UTM, 1, 1, 500000, 4000000, 0, 2, 33, North, WGS-84", "map info must give a name, six numbers"),
-        (f"UTM, {GRID}, North, WGS-84", "and any zone"),
+        (f"UTM, {GRID}, North, WGS-84", "zone in map info must be from 1 to 60, got none"),
         (f"UTM, {GRID}, 61, North, WGS-84", "zone in map info must be from 1 to 60"),
         (f"UTM, {GRID}, 33, WGS-84", "North or South after the UTM zone, got 'WGS-84'"),
-        (f"UTM, {GRID}, 33, S, WGS-84", "North or South after the UTM zone, got 'S'"),
         (f"UTM, {GRID}, 33, North, Tokyo mean", "unknown datum 'Tokyo mean'"),
         (f"UTM, {GRID}, 33, North, WGS-84, units=furlongs", "unknown field 'furlongs'"),
-        (f"UTM, {GRID}, 33, North, WGS-84, Feet", "unknown field 'Feet'"),
+        (f"UTM, {GRID}, 33, North, WGS-84, Tokyo", "unknown field 'Tokyo'"),
         (f"UTM, {GRID}, 33, North, WGS-84, rot=30", "unknown field 'rot=30'"),
         (f"UTM, {GRID}, 33, North, WGS-84, rotation=12,5", "unknown field '5'"),
     ],

@@ -24,6 +24,8 @@ CASES = {  # the type, the attributes, and which of STORED are valid. A sixth va
     "packed range": ("i2", PACKED | {"valid_range": np.int16([0, 100])}, "01110"),
     "physical range": ("i2", PACKED | {"valid_range": np.float32([3, 4])}, "01110"),
     "falling": ("i2", {"scale_factor": -0.5, "valid_min": np.int16(0), "valid_max": np.int16(100)}, "01110"),
+    "scaled float": ("f4", {"scale_factor": np.float32(0.01)}, "11111"),
+    "bare unsigned": ("i2", {"_Unsigned": "true", "valid_range": np.int16([1, -6])}, "00111"),
     "unsigned": ("i2", {"_Unsigned": "true", "valid_range": np.int16([1, -5]), "_FillValue": np.int16(-1)}, "10111"),
 }
 
@@ -73,9 +75,15 @@ def test_a_packed_range_does_not_hide_values_that_lost_their_packing():
         assert io.Scene.from_xarray(array.drop_encoding()).values()[0, 0, 3] == pytest.approx(0.01)
 
 
+def test_a_range_does_not_hide_values_that_were_rescaled():
+    array = xr.DataArray([[[0, 2500.0, 9000]]], dims=("band", "y", "x"), attrs={"valid_range": np.float32([0, 1])})
+    with pytest.warns(UserWarning, match="valid range"):
+        assert degrade.gaussian_noise(array, 0).values.tolist() == [[[0, 2500, 9000]]]
+
+
 @pytest.mark.parametrize(("dtype", "value"), [("i2", -32767), ("u2", 65535), ("u1", 255)])
 def test_our_own_files_have_no_unwritten_values(dtype, value):
     io.write("a.nc", io.Scene(np.full((2, 3, 3), value, dtype)))
     with xr.open_dataarray("a.nc", engine="h5netcdf") as array:
-        for scene in (io.read("a.nc"), io.Scene.from_xarray(array)):
+        for scene in (io.read("a.nc"), io.Scene.from_xarray(array[1:, :2])):
             assert (scene.nodata, scene.values().max()) == (None, value)

@@ -184,6 +184,12 @@ def as_lists(dataset, ns="ENVI", key="wavelength_units"):
     dataset.update_tags(ns=ns, **{name: f"{{{', '.join(map(str, x))}}}" for name, x in lists.items()}, **{key: "um"})
 
 
+def as_python_prints_them(dataset):
+    dataset.update_tags(wavelength=list(np.array(CENTRES)), bbl=(True, False, True))
+    for band in dataset.indexes:
+        dataset.update_tags(band, fwhm=f"{WIDTHS[band - 1]} nm", wavelength="n/a")
+
+
 def in_a_header(_):
     Path("a.hdr").write_text(f"ENVI\nwavelength = {CENTRES}\nfwhm = {WIDTHS}\nbbl = [1, 0, 1]")
 
@@ -205,6 +211,7 @@ def in_stac(_):
         partial(as_lists, ns=None, key="wavelength units"),
         in_a_header,
         in_stac,
+        as_python_prints_them,
     ],
 )
 def test_what_other_tools_say_of_the_bands_wins_over_gdals_rounded_tags(tag):
@@ -218,7 +225,7 @@ def test_what_other_tools_say_of_the_bands_wins_over_gdals_rounded_tags(tag):
     assert (scene.wavelengths.tolist(), scene.fwhm.tolist(), scene.bad_bands.tolist()) == (CENTRES, WIDTHS, [0, 1, 0])
 
 
-@pytest.mark.parametrize("name", ["{} Nanometers", "band 1 ({} Nanometers)"])
+@pytest.mark.parametrize("name", ["{} Nanometers", "{}nm", "band 1 ({} Nanometers)"])
 def test_wavelengths_in_the_names_that_gdal_gives_bands(name):
     with rasterio.open("a.tif", "w", "GTiff", 30, 20, 3, dtype="uint16") as dataset:
         dataset.descriptions = [name.format(centre) for centre in CENTRES]
