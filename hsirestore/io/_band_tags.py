@@ -3,6 +3,7 @@
 import json
 import re
 import warnings
+from collections import ChainMap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from hsirestore.cubes.wavelengths import to_nanometres
 
 _SYNONYMS = {"wavelengths": "wavelength", "badbandmultiplier": "bbl", "enmapboxbadbandmultiplier": "bbl"}
 _SYNONYMS |= {"centerwavelength": "wavelength", "fullwidthhalfmax": "fwhm", "wavelengthunit": "wavelengthunits"}
+_ROUNDED = "centralwavelengthum", "fwhmum"
 _IN_A_NAME = re.compile(r"(?i)(?:.*\()?(\d+\.?\d*) ?((?:nano|micro)meters|[nuµ]m)\)?")  # as GDAL names ENVI's bands
 
 
@@ -62,23 +64,17 @@ def _sources(dataset: Any, numbers: list[int], path: Path) -> Iterator[list[dict
             stac = dict(json.loads(sidecar.read_bytes() or "{}")).get("properties") or {}
     if len(stac.get("eo:bands", [])) == dataset.count:
         yield [_plain(stac["eo:bands"][n - 1]) | {"wavelengthunits": "unknown"} for n in numbers]
-    yield [
-        _plain({k: x for ns in (*dataset.tag_namespaces(n), None) for k, x in dataset.tags(n, ns).items()})
-        for n in numbers
-    ]
+    stated = ([dataset.tags(n, domain) for domain in (None, *dataset.tag_namespaces(n))] for n in numbers)
+    yield (bands := [_plain(dict(ChainMap(*domains))) for domains in stated])
     domains = [name for name in dataset.tag_namespaces() if not name.startswith(("xml:", "json:"))]
     for tags in map(_plain, (stac.get("envi:metadata", {}), *(dataset.tags(ns=name) for name in (None, *domains)))):
         lists = {key: _numbers(tags.get(key)) for key in ("wavelength", "fwhm", "bbl")}
         own = {key: values for key, values in lists.items() if len(values) == dataset.count}
-        yield [
-            {"wavelengthunits": tags.get("wavelengthunits")} | {k: x[n - 1] for k, x in own.items()} for n in numbers
-        ]
+        unit = {"wavelengthunits": tags.get("wavelengthunits")}
+        yield [unit | {key: values[n - 1] for key, values in own.items()} for n in numbers] if own else [unit]
     named = (_IN_A_NAME.fullmatch(dataset.descriptions[n - 1] or "") for n in numbers)
     yield [{"wavelength": name[1], "wavelengthunits": name[2]} if name else {} for name in named]
-    rounded = (_plain(dataset.tags(n) | dataset.tags(n, "IMAGERY")) for n in numbers)
-    yield [
-        {"wavelength": x.get("centralwavelengthum"), "fwhm": x.get("fwhmum"), "wavelengthunits": "um"} for x in rounded
-    ]
+    yield [{"wavelength": x.get(_ROUNDED[0]), "fwhm": x.get(_ROUNDED[1]), "wavelengthunits": "um"} for x in bands]
 
 
 def _numbers(tag: Any) -> list[float]:
