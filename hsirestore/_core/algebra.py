@@ -33,6 +33,19 @@ def per_band(values: Tensor, like: Tensor) -> Tensor:
     return values.view(-1, *[1] * (like.ndim - 1))
 
 
+def extremes(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each band's least and greatest value, in `(bands, …)` with NaN for no-data. Without data, they are ±infinity."""
+    low, high = x.flatten(1).amin(1), x.flatten(1).amax(1)
+    if low.isnan().any():
+        return x.nan_to_num(torch.inf).flatten(1).amin(1), x.nan_to_num(-torch.inf).flatten(1).amax(1)
+    return low, high
+
+
+def ramp(x: Tensor, start: float, end: float) -> Tensor:
+    """0 at `start` and 1 at `end`, straight between them, and level beyond."""
+    return ((x - start) / (end - start)).clamp(0, 1)
+
+
 def spectra_at(x: Tensor, pixels: Tensor) -> Tensor:
     """`x[:, pixels]` for a mask of pixels, which a CPU does several times faster this way."""
     return x.flatten(1).gather(1, pixels.flatten().nonzero().T.expand(len(x), -1))
@@ -80,6 +93,13 @@ def local_mean(x: Tensor, side: int) -> Tensor:
     return total / count
 
 
+def detail(x: Tensor) -> Tensor:
+    """How each pixel of `(channels, h, w)` or `(bands, tiles, h, w)` differs from the mean of its 3×3 square."""
+    padded = F.pad(x, [1] * 4, "replicate")
+    rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
+    return torch.add(x, rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:], alpha=-1 / 9)
+
+
 def cell_sums(x: Tensor) -> Tensor:
     """Of the 2×2 cells that cover the last two axes."""
     padding = 0, x.shape[-1] % 2, 0, x.shape[-2] % 2
@@ -123,6 +143,19 @@ def principal_axes(covariance: Tensor) -> tuple[Tensor, Tensor]:
     """The variances, strongest first, and their axes as columns."""
     variances, axes = torch.linalg.eigh(covariance)
     return variances.flip(0), axes.flip(1)
+
+
+def whitening_by(covariance: Tensor) -> tuple[Tensor, Tensor]:
+    """A root of the covariance, and its inverse."""
+    root = torch.linalg.cholesky(covariance)
+    return root, torch.linalg.solve_triangular(root, torch.eye(len(root), dtype=root.dtype), upper=False)
+
+
+def relative_axes(covariance: Tensor, expected: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The generalised eigenvalues, greatest first; their spectra as columns; and the rows that pick those out."""
+    root, whiten = whitening_by(expected)
+    ratios, axes = principal_axes(whiten @ covariance @ whiten.T)
+    return ratios, root @ axes, axes.T @ whiten
 
 
 def leading_components(x: Tensor, most: int) -> Tensor:

@@ -1,7 +1,6 @@
 """Whole cubes in the user's own units."""
 
-from hsirestore.restore.denoising import denoise
-from hsirestore.restore.filled import filled_mask
+from hsirestore.restore.denoising import denoise, filled_mask
 from hsirestore.restore.inpainting import inpaint
 from hsirestore.restore.sharpening import sharpen
 from hsirestore.restore.tiling import tiled

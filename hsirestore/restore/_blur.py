@@ -31,7 +31,7 @@ def estimate_blur(patches: Tensor, scale: int) -> PSF:
     """From a `(bands, patches, h, w)` sample without gaps."""
     if _is_blocky(patches):
         return PSF.box()
-    network, inputs = shipped("blur-classifier", CPU), [x[None] for x in evidence(patches, scale)]
+    network, inputs = shipped("blur-classifier", device=CPU), [x[None] for x in evidence(patches, scale)]
     logits = (network(*inputs)[0] + network(*transposed(*inputs))[0].flip(0)) / 2
     expected = logits.softmax(1) @ _losses(scale)
     (least, (down, across)), both = expected[:, : len(MTFS)].min(1), expected.sum(0)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hsirestore._core.algebra import around, cell_sums, mix, per_band
-from hsirestore.noise.chance import SIGNIFICANT
+from hsirestore.noise.low_rank import SIGNIFICANT
 from hsirestore.noise.prediction import CACHED
 from hsirestore.restore._components import Components
 

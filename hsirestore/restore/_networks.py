@@ -13,6 +13,8 @@ from hsirestore._core.method import Method
 from hsirestore._core.networks import evaluating
 from hsirestore.models import pretrained
 
+shipped = cache(pretrained)
+
 
 class NetworkMethod(Method):
     """A method around a network that ships with the package, or around the caller's `model` in its place."""
@@ -33,14 +35,9 @@ class NetworkMethod(Method):
     @property
     def network(self) -> nn.Module:
         """Each of Dask's workers loads the shipped weights for itself."""
-        return shipped(self.weights, self.device) if self.model is None else self.model
+        return shipped(self.weights, device=self.device) if self.model is None else self.model
 
     @contextmanager
     def settings(self) -> Iterator[None]:
         with plain_settings(self.device), evaluating(self.model):
             yield
-
-
-@cache
-def shipped(weights: str, device: torch.device) -> nn.Module:
-    return pretrained(weights, device=device)

@@ -2,32 +2,29 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.algebra import leading_components, mix, spectra_at
+from hsirestore._core.algebra import detail, extremes, leading_components, mix, spectra_at
 from hsirestore._core.gaps import fill_gaps
 from hsirestore._core.layout import Shape
 from hsirestore._core.method import Pass, Window
 from hsirestore._core.placement import Placement
 from hsirestore._core.regions import Region
 from hsirestore.degrade.psf import PSF
-from hsirestore.noise.fill import Fill, find_fill
-from hsirestore.noise.survey import Units, check_no_sentinel, extremes
-from hsirestore.restore._guide import Shift, detail, moved_back, with_room_to_shift, without_gaps
-from hsirestore.restore._registration import Explanation, register
+from hsirestore.noise.repeats import Fill, find_fill
+from hsirestore.noise.survey import Units, check_no_sentinel
+from hsirestore.restore._enlarging import Enlargement, Surveyed
+from hsirestore.restore._registration import Explanation, Shift, moved_back, register, with_room_to_shift, without_gaps
 from hsirestore.restore._sensor import Sensor
-from hsirestore.restore._surveying import Surveyed
 
 _SIDE, _ACROSS, _KEPT = 32, 8, 12  # coarse pixels in a tile's side; tiles that are tried along an axis; and in all
 _LEAST_PIXELS = 16  # coarse ones that both images show, under which nothing is fitted
 _MOST_CHANNELS = 9  # of the guide's principal components
-_USUAL_MTF = 0.3
 _RELATED = 0.4  # the share of a channel's detail that the cube must explain
 _ROUGHER = 6  # times the first channel's ratio of fine to coarse detail, beyond which another's fine detail is noise
 
@@ -46,48 +43,39 @@ class Pairing(NamedTuple):
     gains: Tensor  # (bands, channels): each band's detail for a unit of theirs
 
 
-class _Tile(NamedTuple):
-    worth: float
-    cube: Tensor  # (bands, h, w), in standard units
-    guide: Tensor  # in its own, and with room to shift
+_Tile = tuple[float, Tensor, Tensor]  # its worth; the cube in standard units; and the guide, with room to shift
 
 
 class TileSurvey(Pass):
-    """It turns a `Surveyed` cube into `finish(surveyed, pairing)`, where that is `None` for a guide of no use."""
+    """It turns a `Surveyed` cube into its `Enlargement` and a `Pairing`, which is `None` for a guide of no use."""
 
     label = "matching the guide"
 
-    def __init__(
-        self, placement: Placement, told: Sensor | None, finish: Callable[[Surveyed, Pairing | None], Any]
-    ) -> None:
-        self.placement, self.told, self.finish = placement, told, finish
+    def __init__(self, placement: Placement, told: Sensor | None) -> None:
+        self.placement, self.told, self.scale = placement, told, placement.scale
 
-    def windows(self, shape: Shape) -> Sequence[Window]:
+    def windows(self, shape: Shape) -> list[Window]:
         tiles = (Region(*sides) for sides in product(*map(_spread_over, self.placement.covered(*shape[2:]))))
-        return [Window(tile, tile, tile, self.placement.in_guide(self._fine(tile))) for tile in tiles]
+        return [Window(at, at, at, self.placement.in_guide(with_room_to_shift(at, self.scale))) for at in tiles]
 
     def measure(self, known: Surveyed, window: Window, *values: Tensor) -> list[_Tile]:
-        cube = known.units.standardise(known.fill.taken_from(values[0][0].cpu()))
-        guide = self.placement.laid_out(values[1][0].cpu(), self._fine(window.reads))
-        shares = [float((~x.isnan()).any(0).float().mean()) for x in (cube, guide)]
-        luck = math.sin(sum(window.reads.corner) + 3 * window.reads.corner[0])  # so that full tiles come from all over
-        return [_Tile(math.prod(shares) * (1 + luck / 10), cube, guide)]
+        cube, (top, left) = known.units.standardise(known.fill.taken_from(values[0][0].cpu())), window.reads.corner
+        guide = self.placement.laid_out(values[1][0].cpu(), with_room_to_shift(window.reads, self.scale))
+        share = math.prod(float((~x.isnan()).any(0).float().mean()) for x in (cube, guide))
+        return [(share * (1 + math.sin(4 * top + left) / 10), cube, guide)]  # so that full tiles come from all over
 
     def merge(self, earlier: list[_Tile], later: list[_Tile]) -> list[_Tile]:
-        return sorted(earlier + later, key=lambda tile: -tile.worth)[:_KEPT]
+        return sorted(earlier + later, key=lambda tile: -tile[0])[:_KEPT]
 
-    def conclude(self, known: Surveyed, total: list[_Tile]) -> Any:
+    def conclude(self, known: Surveyed, total: list[_Tile]) -> tuple[Enlargement, Pairing | None]:
         cube, guide = (torch.stack(images, 1) for images in list(zip(*total, strict=True))[1:])
         told = self.told and self.told.of_bands(known.units.live)
-        pairing = fit_pairing(cube, guide, self.placement, told) if len(cube) else None
-        if pairing is None:
-            warnings.warn(
-                "the guide does not show what the cube does, or too little of it; the result is upscale's", stacklevel=1
-            )
-        return self.finish(known, pairing)
-
-    def _fine(self, tile: Region) -> Region:
-        return with_room_to_shift(tile, self.placement.scale)
+        if len(cube) and (pairing := fit_pairing(cube, guide, self.placement, told)):
+            sensor = self.told or pairing.sensor
+            return Enlargement(known, self.scale, sensor, pairing.gains @ pairing.response), pairing
+        message = "the guide does not show what the cube does, or too little of it; the result is upscale's"
+        warnings.warn(message, stacklevel=1)
+        return Enlargement(known, self.scale, self.told), None
 
 
 def fit_pairing(cube: Tensor, guide: Tensor, placement: Placement, told: Sensor | None) -> Pairing | None:
@@ -101,7 +89,7 @@ def fit_pairing(cube: Tensor, guide: Tensor, placement: Placement, told: Sensor 
         tiles = [told.as_common(fill_gaps(tile)) for tile in cube.unbind(1)]
         cube, told = torch.stack(tiles, 1).masked_fill(cube.isnan(), torch.nan), told.common
     filled, gaps = zip(*map(without_gaps, units.standardise(guide).unbind(1)), strict=True)
-    guide, bands = torch.stack(filled, 1), _each_tile(detail, cube)
+    guide, bands = torch.stack(filled, 1), detail(cube)
     is_missing = F.max_pool2d(moved_back(torch.cat(gaps), (0, 0), scale), 3 * scale, scale, scale) > 0.5
     valid = ~is_missing & (4 * bands.isnan().sum(0) < len(bands)) & (bands.abs() > 0).any(0)
     if min(valid.shape[1:]) >= _SIDE // 3:  # a tile's edge was blurred with ground that the tile does not show
@@ -110,38 +98,32 @@ def fit_pairing(cube: Tensor, guide: Tensor, placement: Placement, told: Sensor 
         return None
 
     def seen(shift: Shift, sensor: Sensor, valid: Tensor) -> tuple[Tensor, Tensor]:
-        fine = _each_tile(lambda x: moved_back(x, shift, scale), guide)
-        return fine, spectra_at(_each_tile(lambda x: detail(sensor.reduced(x)), fine), valid).double()
+        fine = moved_back(guide, shift, scale)
+        return fine, spectra_at(detail(sensor.reduced(fine.flatten(0, 1))).view(-1, *valid.shape), valid).double()
 
     strongest = leading_components(seen(placement.rest, Sensor.of(PSF.box(), scale), valid)[1], 1).float()
     if not len(strongest):
         return None
     shift, sensor, found = register(mix(strongest, guide)[0], bands.nan_to_num_(), valid, scale, placement.rest, told)
-    channels = _fit_channels(*seen(shift, sensor, found.valid), spectra_at(bands, valid).double(), found)
-    return None if channels is None else Pairing(shift, sensor, fill, units, *(field.float() for field in channels))
+    (fine, coarse), bands = seen(shift, sensor, found.valid), spectra_at(bands, valid).double()
 
-
-def _fit_channels(fine: Tensor, coarse: Tensor, bands: Tensor, found: Explanation) -> tuple[Tensor, ...] | None:
-    """The last five fields of a `Pairing`, from the guide's tiles, its reduced detail, and the cube's detail."""
     channels, (freedom, pixels) = leading_components(coarse, _MOST_CHANNELS), found.basis.shape
     coefficients = channels @ coarse @ found.basis.T
     explained = 1 - (1 - coefficients.square().sum(1)) * pixels / (pixels - freedom)  # R², adjusted
-    is_related = explained > _RELATED
-    if not is_related.any():
+    if not (is_related := explained > _RELATED).any():
         return None
     response = coefficients[is_related] @ found.to_basis
     size = (response @ bands).square().mean(1, keepdim=True).sqrt()
     channels, response = channels[is_related] / size, response / size
     strength = 1 / (channels * coarse.std(1)).square().sum(1)
 
-    scale = fine.shape[2] // found.valid.shape[1]
     counted = found.valid.repeat_interleave(scale, 1).repeat_interleave(scale, 2)
-    roughness = spectra_at(_each_tile(detail, mix(channels.float(), fine)), counted).square().mean(1)
+    roughness = spectra_at(detail(mix(channels.float(), fine)), counted).square().mean(1)
     trust = explained[is_related].clamp(max=1) * (_ROUGHER * roughness[0] / roughness).clamp(max=1)
-
     predicted = response @ bands
     gains = torch.linalg.solve(predicted @ predicted.T, predicted @ bands.T).T
-    return channels, strength / strength.sum(), trust, response, gains
+    fields = channels, strength / strength.sum(), trust, response, gains
+    return Pairing(shift, sensor, fill, units, *(field.float() for field in fields))
 
 
 def _guide_fill(guide: Tensor, cube: Tensor, placement: Placement) -> Fill:
@@ -149,14 +131,14 @@ def _guide_fill(guide: Tensor, cube: Tensor, placement: Placement) -> Fill:
     fill, scale = find_fill(guide, extremes(guide)[0]), placement.scale
     if (scene := fill.taken_from(guide)) is guide:
         return fill
-    bands, sensor = _each_tile(detail, fill_gaps(cube)), Sensor.of(PSF.gaussian(_USUAL_MTF), scale)
+    bands, sensor = detail(fill_gaps(cube)), Sensor.of(PSF.gaussian(mtf=0.3), scale)
 
     def unexplained(guide: Tensor) -> float:
         brightness = _guide_units(guide).standardise(guide).mean(0)
         seen = detail(sensor.reduced(moved_back(fill_gaps(brightness), placement.rest, scale)))
         is_missing = F.max_pool2d(moved_back(brightness.isnan().float(), (0, 0), scale), scale) > 0.5
         valid = ~is_missing & (4 * cube.isnan().sum(0) < len(cube))
-        return float(Explanation.of(bands, valid).unexplained(seen).norm()) if valid.sum() >= _LEAST_PIXELS else 1
+        return float(Explanation(bands, valid).unexplained(seen).norm()) if valid.sum() >= _LEAST_PIXELS else 1
 
     return fill if unexplained(scene) < unexplained(guide) else Fill(False, fill.values[:0])
 
@@ -169,11 +151,6 @@ def _guide_units(guide: Tensor) -> Units:
     live = (high > low) & (2 * count > count.max())
     check_no_sentinel("guide", torch.cat([low[live], high[live]]), values)
     return Units(live, values[live].nanmean(1), (high - low)[live])
-
-
-def _each_tile(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    result = function(x.flatten(0, 1))
-    return result.reshape(*x.shape[:2], *result.shape[1:])
 
 
 def _spread_over(span: slice) -> list[slice]:

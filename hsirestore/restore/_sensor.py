@@ -20,7 +20,6 @@ _ALIASED = 0.7  # and the same as a share of what the sensor passes there, alias
 _LOPSIDED = 0.4  # the weight of a PSF's asymmetry; chosen on turned and off-centre kernels
 _RINGING = 12  # coarse pixels, within which the inverse of a usual PSF dies away
 _CACHED = 2**19  # values that a CPU transforms at once
-_BANDS_AT_ONCE = 8  # whose own responses are held
 
 
 class Sensor:
@@ -40,8 +39,7 @@ class Sensor:
     def of_bands(self, bands: slice | Tensor) -> "Sensor":
         if not self.is_per_band:
             return self
-        chosen = bands.cpu() if isinstance(bands, Tensor) else bands
-        return Sensor(replace(self.stencil, factors=tuple(factor[chosen] for factor in self.stencil.factors)))
+        return Sensor(replace(self.stencil, factors=tuple(factor[bands] for factor in self.stencil.factors)))
 
     @cached_property
     def common(self) -> "Sensor":
@@ -56,7 +54,7 @@ class Sensor:
             return coarse
         size = padded_size(coarse)
         response, parts = self.common.response(size), []
-        for bands in spans(len(coarse), _BANDS_AT_ONCE):
+        for bands in spans(len(coarse), 8):  # so that few of their own responses are held
             own = self.of_bands(bands)
             parts.append(filtered(coarse[bands], 1 + (response - own.response(size)) * own.inverse(size)))
         return torch.cat(parts)
@@ -87,7 +85,6 @@ class Sensor:
         The scene fades as this power of the frequency. The nearest aliases are added in.
         """
         down, across = (torch.cat([frequency, frequency - frequency.sign()]) for frequency in (down, across))
-
         weights = outer(self.stencil.factors).to(torch.complex128)
         rows, columns = (
             (2j * math.pi * frequency[:, None].double() * torch.arange(side) / self.scale).exp()
@@ -108,20 +105,15 @@ class Sensor:
         spectrum: Tensor = torch.fft.rfft2(wrapped.roll((-self.reach, -self.reach), (1, 2)))
         return spectrum
 
+    @lru_cache(maxsize=8)  # noqa: B019, since it holds on to only so many sensors
     def inverse(self, size: tuple[int, int]) -> Tensor:
         """Of the `response`, except where that is so weak that mostly noise or aliases would be amplified."""
-        return _inverse(self, size)
-
-
-@lru_cache(maxsize=8)
-def _inverse(sensor: Sensor, size: tuple[int, int]) -> Tensor:
-    response = sensor.response(size)
-    blurred, scene = sensor.power(*frequencies(size), SCENE_SLOPE)
-    # A mirrored border shows the PSF mirrored too, and their difference must not be amplified either.
-    flipped = response.flip(1).roll(1, 1)
-    asymmetry = torch.maximum((response - flipped).abs(), (response - flipped.conj()).abs())
-    least = (_ALIASED**2 * blurred / scene).clamp(min=_WEAKEST**2) + _LOPSIDED * asymmetry.square()
-    return response.conj() / response.abs().square().maximum(least)
+        response, (blurred, scene) = self.response(size), self.power(*frequencies(size), SCENE_SLOPE)
+        # A mirrored border shows the PSF mirrored too, and their difference must not be amplified either.
+        flipped = response.flip(1).roll(1, 1)
+        asymmetry = torch.maximum((response - flipped).abs(), (response - flipped.conj()).abs())
+        least = (_ALIASED**2 * blurred / scene).clamp(min=_WEAKEST**2) + _LOPSIDED * asymmetry.square()
+        return response.conj() / response.abs().square().maximum(least)
 
 
 def frequencies(size: tuple[int, int]) -> tuple[Tensor, Tensor]:

@@ -1,32 +1,39 @@
-"""Blind denoising of any cube with the shipped weights."""
+"""Blind denoising of any cube with the shipped weights, and which values that fills in."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+import os
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias, cast
 
+import numpy as np
 import torch
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 from torch import Tensor
 
-from hsirestore._core.algebra import mix
+from hsirestore._core.algebra import mix, principal_axes
 from hsirestore._core.batches import Mask
-from hsirestore._core.checks import check_number
-from hsirestore._core.devices import on_device
-from hsirestore._core.layout import Shape
+from hsirestore._core.checks import ArgumentError, check_number
+from hsirestore._core.devices import CPU, on_device
+from hsirestore._core.layout import Shape, Zoom
 from hsirestore._core.method import Pass, Window
 from hsirestore._core.regions import Region
 from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
+from hsirestore.cubes.scene import Scene, around_result, blank
+from hsirestore.cubes.scene_source import SceneSource
 from hsirestore.cubes.source import Cube, Source
 from hsirestore.models import ComponentDenoiser
-from hsirestore.noise.cleaning import Defects
-from hsirestore.noise.fitting import Fit, Fitted, Given, noise_passes
+from hsirestore.noise.fitting import Fit, Fitted, NoiseFitter
 from hsirestore.noise.lines import places_in
+from hsirestore.noise.low_rank import BandNoise
+from hsirestore.noise.model import NoiseModel
+from hsirestore.noise.reading import Reading
+from hsirestore.noise.repeats import Marked, in_long_runs
 from hsirestore.restore._estimating import Estimator, fit_estimator
-from hsirestore.restore._given_noise import NoiseLike, given_noise
 from hsirestore.restore._networks import NetworkMethod
-from hsirestore.restore._repairs import Repairs, lost_pixels, staying_values
-from hsirestore.restore.filled import MARGIN
 from hsirestore.runner import Output, run
+
+NoiseLike: TypeAlias = NoiseModel | Tensor | ArrayLike | None
 
 
 @recorded
@@ -82,90 +89,180 @@ def denoise(
     source = as_source(cube, band_axis=band_axis, mask=mask)
     if model is not None and not isinstance(model, ComponentDenoiser):
         raise TypeError(f"model must be a ComponentDenoiser, got {type(model).__name__}; run others with tiled()")
-    options = _Options(
-        given_noise(noise, source),
-        check_number("strength", strength, 0, 1),
-        Repairs(stripes, impulses, dead_lines, clipping),
-    )
-    result: Cube = run(_Denoising(options, model, source, device), source, Output(out, dtype, overwrite), progress)
+    given, strength = _given_noise(noise, source), check_number("strength", strength, 0, 1)
+    options = _Options(given, strength, stripes, impulses, dead_lines, clipping)
+    method = _Denoising(options, model, source.shape, source.work_device(device))
+    result: Cube = run(method, source, Output(out, dtype, overwrite), progress)
     return result
 
 
+@recorded
+def filled_mask(
+    cube: Cube,
+    *,
+    noise: NoiseLike = None,
+    impulses: bool = True,
+    dead_lines: bool = True,
+    mask: Mask = None,
+    band_axis: int | None = None,
+    progress: bool = True,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+) -> Cube:
+    """True for each value that `denoise`, with the same arguments, takes for a defect and replaces by an estimate.
+
+    The result is the same kind of cube, of booleans. A `Scene`, or the file at `out`, holds 1 and 0.
+
+    >>> cube = torch.linspace(0, 1, 30)[:, None, None] + 0.01 * torch.randn(30, 40, 40)
+    >>> cube[7, 20, 25] = 9
+    >>> bool(filled_mask(cube)[7, 20, 25])
+    True
+    """
+    source = as_source(cube, band_axis=band_axis, mask=mask)
+    options = _Options(_given_noise(noise, source), impulses=impulses, dead_lines=dead_lines)
+    flags = _Flags(source.data, source.axes, source.nodata, source.bad_bands, source.mask, cube=source)
+    output = Output(out, None if out is None else "uint8", overwrite, holds_values=False)
+    result: Cube = run(_Flagging(options, None, source.shape, CPU), flags, output, progress)
+    return result
+
+
+def _given_noise(noise: NoiseLike, source: Source) -> Tensor | None:
+    """As a `NoiseFitter` takes it."""
+    bands = source.shape[1]
+    if noise is None:
+        return None
+    if isinstance(noise, NoiseModel):
+        if len(noise.sigma) != bands:
+            raise ArgumentError("", "noise", f" is a model of {len(noise.sigma)} bands, but the cube has {bands}")
+        own = noise.wavelengths
+        centres = None if own is None or source.is_lazy else source.describe().wavelengths
+        if own is not None and centres is not None and not np.allclose(centres, own, atol=5):
+            warnings.warn("the noise model and the cube have different wavelengths", stacklevel=3)
+        covariance = torch.from_numpy(np.nan_to_num(noise.covariance))
+        if (correlation := BandNoise.of(covariance).correlation) is None:
+            return covariance
+        variances, axes = principal_axes(correlation)
+        valid = axes * variances.clamp(min=0) @ axes.T  # one that was cut off at some lag, or rounded, may not be
+        scale = (covariance.diagonal() / valid.diagonal()).sqrt()
+        return valid * scale * scale[:, None]
+
+    sigma = noise.numpy(force=True) if isinstance(noise, Tensor) else np.asarray(noise)
+    if sigma.dtype.kind not in "fiu":
+        raise TypeError(f"noise must be a NoiseModel, a σ, or one σ a band; got {noise!r}")
+    if sigma.shape not in ((), (bands,)):
+        raise ArgumentError("", "noise", f" must be one σ, or one for each of {bands} bands; got shape {sigma.shape}")
+    if len(wrong := sigma[~(sigma >= 0) | np.isinf(sigma)]):
+        raise ArgumentError("", "noise", f" must be finite and at least 0, got {wrong[0]}")
+    return torch.from_numpy(np.full(bands, sigma, np.float64) ** 2)
+
+
 class _Options(NamedTuple):
-    noise: Given | None
-    strength: float
-    repairs: Repairs
+    noise: Tensor | None = None
+    strength: float = 1.0
+    stripes: bool = True
+    impulses: bool = True
+    dead_lines: bool = True
+    clipping: bool = True
+
+    def filled(self, x: Marked) -> Tensor:
+        """The values that the wanted repairs replace."""
+        filled = torch.zeros_like(x.values, dtype=torch.bool)
+        stuck = x.lost.expand_as(filled) if x.stuck is None else x.stuck | x.lost
+        if self.impulses != self.dead_lines:
+            stuck = stuck & (in_long_runs(stuck) == self.dead_lines)
+        if self.impulses:
+            filled.view(len(filled), -1)[x.impulses] = True
+        return filled | stuck if self.impulses or self.dead_lines else filled
+
+    def staying(self, x: Marked) -> Tensor:
+        """What broadcasts to the values: no-data, fill, saturation, and defects that are not to be repaired."""
+        stays = ~(x.usable | x.lost)
+        if x.unknown is not None:
+            stays = stays | (x.unknown if x.stuck is None else x.unknown & ~x.stuck)
+        return stays if self.impulses and self.dead_lines else stays | (_Options().filled(x) & ~self.filled(x))
 
 
-class _Part(NamedTuple):
-    defects: Defects
-    estimator: Estimator
-    extremes: Tensor  # (2, all bands): each band's least and greatest value, in the cube's units
-
-
-class _Denoising(NetworkMethod):
+class _Denoising(NetworkMethod, NoiseFitter):
     label = "denoising"
-    margin = MARGIN
+    margin = 16
 
-    def __init__(
-        self, options: _Options, model: ComponentDenoiser | None, source: Source, device: torch.device | str | None
-    ) -> None:
-        super().__init__("component-denoiser", model, source.shape, source.work_device(device))
-        self.options = options
+    def __init__(self, options: _Options, model: ComponentDenoiser | None, shape: Shape, device: torch.device) -> None:
+        super().__init__("component-denoiser", model, shape, device)
+        self.options, self.given = options, options.noise
 
-    def fit(self, shape: Shape) -> Sequence[Pass]:
-        return noise_passes(shape, self.device, self.finish, self.options.noise) if self.options.strength else []
+    def fit(self, shape: Shape) -> list[Pass]:
+        return super().fit(shape) if self.options.strength else []
 
-    def finish(self, fitted: Fitted) -> _Part:
-        estimator = fit_estimator(fitted, cast(ComponentDenoiser, self.network).components)
-        return _Part(fitted.noise.defects, estimator, torch.stack([fitted.survey.low, fitted.survey.high]))
+    def finish(self, fitted: Fitted) -> tuple[Reading, Estimator | None]:
+        return fitted.reading, fit_estimator(fitted, cast(ComponentDenoiser, self.network).components)
 
-    def apply(self, fit: Fit | None, window: Window, x: Tensor) -> Tensor:
-        if fit is None or not fit.parts:
+    def apply(self, fit: Fit, window: Window, x: Tensor) -> Tensor:
+        if not self.options.strength or not fit.parts:
             return window.owns.within(window.reads).of(x).clone()
         reads, owns = fit.grid.under(window.reads), fit.grid.under(window.owns)
         x = fit.grid.distinct(x.transpose(0, 1), window.reads)  # (bands, 1, h, w), as the steps take a sample
         result = own = owns.within(reads).of(x)
-        for part in fit.parts:
-            result = _in_cube(part, *self._restored(part, x, reads, owns), result)
+        for reading, estimator in fit.parts:
+            scene, stays = self._restored(reading, on_device(estimator, self.device), x, reads, owns)
+            result = reading.written(scene, stays, result)
         if self.options.strength < 1:
             result = torch.lerp(own, result, self.options.strength)
         return fit.grid.repeated(result, window.owns).transpose(0, 1)
 
-    def _restored(self, part: _Part, x: Tensor, reads: Region, owns: Region) -> tuple[Tensor, Tensor | None]:
+    def _restored(self, reading: Reading, estimator: Estimator, x: Tensor, reads: Region, owns: Region) -> list[Tensor]:
         """The live bands of what the window owns, in standard units, and where the measured values are to stay."""
-        repairs, inner, estimator = self.options.repairs, owns.within(reads), on_device(part.estimator, self.device)
-        cleaned = part.defects.clean(x, places_in(reads), self.device)
-        values, usable, lost = cleaned.values[:, 0], cleaned.marks.usable[0], lost_pixels(cleaned)
-        scene = inner.of(estimator.estimate(cast(ComponentDenoiser, self.network), values, usable, lost[0]))
-        if repairs.clipping:
+        inner, marked = owns.within(reads), reading.read(x, places_in(reads), self.device)
+        values, usable, lost = marked.values[:, 0], marked.usable[0], marked.lost[0]
+        scene = inner.of(estimator.estimate(cast(ComponentDenoiser, self.network), values, usable, lost))
+        if self.options.clipping:
             estimator.unclip(scene)
-        scene = estimator.with_sums(scene, inner.of(values), inner.of(usable))[:, None]
-        if not repairs.stripes:
-            scene = part.defects.with_stripes(scene, places_in(owns))
-
-        stays = staying_values(cleaned, lost, repairs)
-        stays = None if stays is None else inner.of(stays)
+        estimator.keep_sums(scene, inner.of(values), inner.of(usable))
+        scene = scene[:, None] if self.options.stripes else reading.with_stripes(scene[:, None], places_in(owns))
+        stays = inner.of(self.options.staying(marked))
         if not estimator.confidence:  # so that the change of units does not round what was left alone
-            is_same = scene == part.defects.reading.units.standardise(inner.of(x)).to(self.device)
-            stays = is_same if stays is None else is_same | stays
-        return scene, stays
+            stays = stays | (scene == reading.units.standardise(inner.of(x)).to(self.device))
+        return [scene, stays]
 
 
-def _in_cube(part: _Part, scene: Tensor, stays: Tensor | None, x: Tensor) -> Tensor:
-    """The live bands of `scene` among all of `x`, in its units, and with its own values wherever those stay.
+class _Flagging(_Denoising):
+    """It fits the same defects and cuts an image alike, but estimates nothing."""
 
-    No estimate leaves the range that was measured in its band.
-    """
-    _, derived, units, _ = part.defects.reading
-    (low, high), is_live = part.extremes[..., None, None, None].to(x.device), units.live.to(x.device)
-    result = units.to_cube(scene, x.device).clamp_(low[is_live], high[is_live])
-    own = x if units.live.all() else x[is_live]
-    if stays is not None or own.sum().isnan():
-        result = torch.where(own.isnan() if stays is None else stays.to(x.device) | own.isnan(), own, result)
-    if units.live.all():
-        return result
-    whole, is_derived = x.index_put((is_live,), result), derived.bands.to(x.device)
-    change = mix(derived.weights[:, units.live], (result - own).nan_to_num())
-    followed = (x[is_derived] + change).clamp(low[is_derived], high[is_derived])
-    return whole.index_put_((is_derived,), followed.where(change != 0, x[is_derived]))
+    label = "finding defects"
+    keeps_bad_bands = False
+
+    def finish(self, fitted: Fitted) -> tuple[Reading, None]:
+        return fitted.reading, None
+
+    def apply(self, fit: Fit, window: Window, x: Tensor) -> Tensor:
+        x = fit.grid.distinct(x[0, :, None].cpu(), window.reads)
+        flags, places = torch.zeros_like(x, dtype=torch.float32), places_in(fit.grid.under(window.reads))
+        for reading, _ in fit.parts:
+            flags[reading.units.live] += self.options.filled(reading.read(x, places, CPU))
+            flags[reading.is_derived] += mix(reading.weights.abs(), flags) > 0.1  # other weights are rounding
+        flags = fit.grid.repeated((flags > 0) & ~x.isnan(), window.reads)
+        return window.owns.within(window.reads).of(flags).transpose(0, 1).float()
+
+
+@dataclass(frozen=True)
+class _Flags(Source):
+    """Reads as `cube` does, but its results have no units and no no-data."""
+
+    cube: Source = field(kw_only=True)
+
+    @property
+    def result_dtype(self) -> Any:
+        return torch.uint8 if isinstance(self.data, Tensor) else np.dtype(np.uint8)
+
+    @property
+    def kept_nodata(self) -> None:
+        return None
+
+    def describe(self) -> Scene:
+        scene = replace(self.cube.describe(), nodata=None, scale_factor=None, offset=None, reflectance_scale=None)
+        return replace(scene, data=blank(self.shape[1:], np.dtype(np.uint8)))
+
+    def wrap(self, values: Any, zoom: Zoom = (1, 1)) -> Any:
+        if isinstance(self.cube, SceneSource):
+            return around_result(self.describe(), values, zoom)
+        flags = self.cube.wrap(values != 0, zoom)
+        return flags.drop_attrs(deep=False).drop_encoding() if self.cube.has_metadata else flags

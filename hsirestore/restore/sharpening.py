@@ -1,12 +1,14 @@
 """Enlarging a cube with the help of a finer image of the same ground."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
+from hsirestore._core.algebra import detail, mix, ramp
 from hsirestore._core.batches import Mask
 from hsirestore._core.devices import on_device
 from hsirestore._core.layout import Shape
@@ -17,13 +19,15 @@ from hsirestore.cubes.history import recorded
 from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.source import Cube, CubeLike
 from hsirestore.degrade.psf import PSF
-from hsirestore.restore._enlarging import MAX_SCALE, Detail, Enlarging, Estimate, Upscaler
-from hsirestore.restore._guide import with_room_to_shift
-from hsirestore.restore._injection import Injection
+from hsirestore.noise.survey import Surveying
+from hsirestore.restore._enlarging import MAX_SCALE, Enlargement, Enlarging, Estimate, Surveyed, Upscaler, by_network
 from hsirestore.restore._pairing import Pairing, TileSurvey
-from hsirestore.restore._sensor import Sensor
-from hsirestore.restore._surveying import CubeSurvey, Enlargement, Surveyed
+from hsirestore.restore._registration import moved_back, nearby, with_room_to_shift, without_drift, without_gaps
 from hsirestore.runner import Output, run
+
+_PRIOR = 0.6  # the weight of the whole image's gains, beside those of a place that has the usual amount of detail
+_QUIET = 0.3  # of the usual variance of the detail: a mismatch far below it means nothing
+_MISMATCH = 0.2, 0.6  # over the detail that the cube expects, from which the guide is doubted, and ignored
 
 
 @recorded
@@ -45,22 +49,13 @@ def sharpen(
 
     It finds the scale, the guide's spectral response and units, the cube's blur, and a shift between the two. The
     result covers the cube's ground, and reduces to the cube to within its noise. Where the guide has no data or shows
-    something else, the detail comes from the network, as in `upscale`.
+    something else, the detail comes from the network. That, and the other arguments, are as in `upscale`.
 
     Args:
-        cube: Any kind of cube, which comes back as the same kind. Its bad bands are enlarged by repeating pixels.
         guide: Any kind of cube of up to 64 bands, or one `(H, W)` image, 2 to 16 times as fine. If both are
             georeferenced, it may cover other ground too; otherwise its shape is a whole multiple of the cube's.
-        psf: The cube's blur, for all bands or for each, if it is known.
-        mask: True where the cube is valid, per pixel or per value. No-data, NaN included, comes back as NaN.
+        mask: True where the cube is valid, per pixel or per value.
         band_axis: Where an array has its bands; it serves both.
-        device: Where to work; by default, where the cube is. The result is on the cube's device.
-        progress: Show a bar if the work takes long.
-        model: A float32 `BandUpscaler` or one-band `SSAformer` on `device`, to use in place of the shipped one.
-        out: What to fill tile by tile and return: a float array such as a memory map, a scene from `io.create`, or
-            the path of a file.
-        dtype: The type of that file, if not floats.
-        overwrite: Replace that file if it is there.
 
     Examples:
         >>> from hsirestore import degrade, io
@@ -76,11 +71,6 @@ def sharpen(
     return result
 
 
-class _Fit(NamedTuple):
-    enlargement: Enlargement
-    pairing: Pairing | None
-
-
 class _Sharpening(Enlarging):
     """The guide gives each band the detail that it explains, and the network works on what it does not."""
 
@@ -92,25 +82,68 @@ class _Sharpening(Enlarging):
         super().__init__(placement.scale, psf, model, shape, device)
         self.placement = placement
 
-    def fit(self, shape: Shape) -> Sequence[Pass]:
-        return [CubeSurvey(shape), TileSurvey(self.placement, self.told, self.finish)]
+    def fit(self, shape: Shape) -> list[Pass]:
+        return [Surveying(shape, Surveyed), TileSurvey(self.placement, self.told)]
 
-    def finish(self, surveyed: Surveyed, pairing: Pairing | None) -> _Fit:
-        if pairing is None:
-            return _Fit(surveyed.enlargement(self.told or Sensor.of(surveyed.psf(self.scale), self.scale)), None)
-        return _Fit(surveyed.enlargement(self.told or pairing.sensor, pairing.gains @ pairing.response), pairing)
-
-    def windows(self, shape: Shape) -> Sequence[Window]:
+    def windows(self, shape: Shape) -> list[Window]:
         return [
             window._replace(guide=self.placement.in_guide(with_room_to_shift(window.reads, self.scale)))
             for window in super().windows(shape)
         ]
 
-    def apply(self, fit: _Fit, window: Window, x: Tensor, guide: Tensor) -> Tensor:
-        def guided(estimate: Estimate) -> Detail:
-            pairing = cast(Pairing, fit.pairing)
-            laid_out = self.placement.laid_out(guide[0], with_room_to_shift(window.reads, self.scale))
-            standard = pairing.units.standardise(pairing.fill.taken_from(laid_out)).to(self.device)
-            return Injection(standard, on_device(pairing, self.device), estimate, self.network).of
+    def apply(self, fitted: tuple[Enlargement, Pairing | None], window: Window, x: Tensor, guide: Tensor) -> Tensor:
+        (fit, pairing), guided = fitted, None
+        if pairing is not None:
+            guide = self.placement.laid_out(guide[0], with_room_to_shift(window.reads, self.scale))
+            guide = pairing.units.standardise(pairing.fill.taken_from(guide)).to(self.device)
+            guided = partial(_injection, guide, on_device(pairing, self.device))
+        return self.enlarged(fit, window, x[0].contiguous(), guided)
 
-        return self.enlarged(fit.enlargement, window, x[0].contiguous(), guided if fit.pairing else None)
+
+def _injection(guide: Tensor, pairing: Pairing, estimate: Estimate) -> Callable[[slice], Tensor]:
+    """A band's detail is the guide's, times gains that change from place to place, as the materials do.
+
+    Around each pixel, a ridge regression corrects the whole image's gains by what they leave unexplained there.
+    """
+    unseen, measured = _unseen_detail(guide, pairing, estimate)
+    channels = detail(mix(pairing.response, estimate.signal))
+    products = nearby(channels[:, None] * channels).permute(2, 3, 0, 1)
+    precision = (products + guide.new_full([len(channels)], _PRIOR).diag()).inverse().permute(2, 3, 0, 1).contiguous()
+
+    def detail_of(bands: slice) -> Tensor:
+        left = detail(estimate.signal[bands]) - mix(pairing.gains[bands], channels)
+        products, result = nearby(channels[:, None] * left), mix(pairing.gains[bands], unseen)
+        for row, channel in zip(precision, measured, strict=True):
+            result.addcmul_(estimate.common.enlarged((row[:, None] * products).sum(0)), channel)
+        return result
+
+    return detail_of
+
+
+def _unseen_detail(guide: Tensor, pairing: Pairing, estimate: Estimate) -> tuple[Tensor, Tensor]:
+    """What the guide's channels have that the cube's sensor cannot see, and the part of that which was measured.
+
+    Where the guide is missing or disagrees with the cube, the network's guess stands in for it.
+    """
+    sensor, (filled, gaps), (down, across) = estimate.common, without_gaps(guide), pairing.shift
+    weight = 1 - moved_back(gaps, (round(down), round(across)), sensor.scale).round()
+
+    def faded(x: Tensor) -> Tensor:
+        """`x` less its local mean, so that it makes no edge where the weight takes it to 0."""
+        total, count = (nearby(sensor.reduced(part)) for part in (x * weight, weight))
+        return (x - sensor.enlarged(total / count.clamp(min=1e-3))) * weight
+
+    predicted = mix(pairing.response, estimate.coarse)
+    fine = moved_back(mix(pairing.channels, filled), pairing.shift, sensor.scale)
+    fine = without_drift(fine, predicted, pairing.strength, weight, sensor)
+    excess = fine - sensor.enlarged(sensor.undone(predicted))
+    seen = sensor.reduced(faded(excess))
+    mismatch, expected = (nearby(mix(pairing.strength[None], detail(x).square())) for x in (seen, predicted))
+    weight *= 1 - sensor.enlarged(ramp(mismatch / (expected + _QUIET), *_MISMATCH)).clamp(0, 1)
+
+    guess = torch.zeros_like(excess)
+    if weight.min() < 1:
+        strongest = sensor.as_bicubic(mix(pairing.response[: len(estimate.sharp) // 2], estimate.signal))
+        guess[: len(strongest)] = sensor.unseen(by_network(estimate.network, strongest, sensor.scale))
+    unseen = (guess + sensor.unseen(faded(excess - guess))) * pairing.trust[:, None, None]
+    return unseen, unseen * weight

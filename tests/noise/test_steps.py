@@ -14,22 +14,12 @@ from hypothesis import strategies as st
 from hsirestore import degrade, denoise
 from hsirestore._core import algebra, gaps, method
 from hsirestore.cubes.kinds import as_source
-from hsirestore.noise import (
-    chance,
-    clipping,
-    covariance,
-    impulses,
-    low_rank,
-    prediction,
-    repeats,
-    slant,
-    spatial,
-    stripes,
-    texture,
-)
-from hsirestore.noise.covariance import BandNoise
-from hsirestore.noise.lines import Lines, LineSums
+from hsirestore.noise import low_rank, prediction, random_noise, repeats, stripes
+from hsirestore.noise.lines import Lines, SlantSearch
+from hsirestore.noise.low_rank import BandNoise
+from hsirestore.noise.stripes import LineSums
 from hsirestore.noise.survey import Surveying
+from hsirestore.restore import _estimating
 from hsirestore.runner import gather
 from tests.helpers import smooth_scene
 
@@ -106,7 +96,7 @@ def test_lone_impulses_are_found_and_features_are_not():
     x[30:32, 0, 40, 40] -= 0.5  # two bands
     common = torch.rand(64, 64) < 0.1
     x[40, 0][common] += 0.2 + torch.rand(int(common.sum()))
-    model = impulses.fit_impulses(x, None, EVERY_PIXEL, torch.zeros(len(x)))
+    model = prediction.fit_impulses(x, None, EVERY_PIXEL, torch.zeros(len(x)), None)
     repaired = x.clone()
     model.repair(repaired, None, EVERY_PIXEL)
     assert model.rate[40].item() == pytest.approx(0.1, abs=0.025)
@@ -120,8 +110,8 @@ def test_the_covariance_is_found_beside_a_scene(blur):
     sigma = torch.linspace(0.02, 0.06, 82)
     noise = degrade.correlated_noise(torch.zeros(82, 64, 64), sigma, band_blur=blur)
     x = torch.einsum("bk,khw->bhw", torch.rand(82, 3), smooth_scene()[10::30]) + noise
-    fine, coarse = (covariance.diagonal_detail(side * F.avg_pool2d(x, side)).flatten(1) for side in (1, 2))
-    found = covariance.fit_band_noise(fine, fine.shape[1] // 2, coarse)
+    fine, coarse = (low_rank.diagonal_detail(side * F.avg_pool2d(x, side)).flatten(1) for side in (1, 2))
+    found = low_rank.fit_band_noise(fine, fine.shape[1] // 2, coarse)
     assert (found.covariance() - noise.flatten(1).cov()).norm() < 0.35 * noise.flatten(1).cov().norm()
     assert (found.sigma / sigma).median() == pytest.approx(1, abs=0.05)
     assert (found.correlation is None) == (blur == 0)
@@ -131,17 +121,17 @@ def test_the_covariance_is_found_beside_a_scene(blur):
 
 def test_with_few_bands_noise_is_told_from_texture():
     ramp = patches((ROWS + COLUMNS)[None] * torch.tensor([0.01, 0.02])[:, None, None])
-    sigma, confidence = texture.noise_beneath_texture(ramp + 0.05 * torch.randn_like(ramp))
+    sigma, confidence = random_noise.noise_beneath_texture(ramp + 0.05 * torch.randn_like(ramp))
     assert (sigma.tolist(), confidence) == (pytest.approx([0.05] * 2, rel=0.15), 1)
     grain = degrade.correlated_noise(torch.zeros(2, 64, 64), 1, band_blur=0, pixel_blur=0.7)
-    sigma, confidence = texture.noise_beneath_texture(patches(grain))
+    sigma, confidence = random_noise.noise_beneath_texture(patches(grain))
     assert (sigma.max() < 0.02, confidence) == (True, 0)
 
 
 def test_probes_show_how_pixels_share_their_noise_and_where_it_is_stronger():
     def fitted(noise):
         x = smooth_scene() + noise
-        return spatial.fit_spatial(patches(x), covariance.diagonal_detail(x).flatten(1), white(1, 82)), x
+        return random_noise.fit_spatial(patches(x), low_rank.diagonal_detail(x).flatten(1), white(1, 82)), x
 
     draws = 0.05 * torch.randn(82, 65, 64)
     shared, _ = fitted((draws[:, 1:] + draws[:, :-1]) / 2)
@@ -168,7 +158,7 @@ def test_line_sums_equal_a_loop(angle, spacing):
 def test_the_slant_of_stripes_is_found(degrees):
     values = torch.randn(6, 64, 64)
     values = values if degrees is None else degrade.offset_stripe_noise(values, 1, angle=degrees) / 2**0.5
-    found = slant.find_slant(slant.Pixels(values.flatten(1), ROWS.flatten(), COLUMNS.flatten(), 64, 64))
+    found = SlantSearch(values.flatten(1), ROWS.flatten(), COLUMNS.flatten(), 64, 64).lines()
     assert found is None if degrees is None else math.degrees(found.angle) == pytest.approx(degrees, abs=0.5)
 
 
@@ -186,19 +176,20 @@ def test_a_stripe_grows_with_the_distance_to_black_if_it_is_of_gain(black):
     x = degrade.gaussian_noise(clean + sizes * (1 if black is None else 1 - clean / black), 0.002)
     predictor = prediction.fit_predictor(degrade.gaussian_noise(clean, 0.01).flatten(1), torch.ones(82))
     places = ROWS[None, :, :1], COLUMNS[None, :1]
-    growth = stripes.fit_growth(lines, x[:, None], EVERY_PIXEL.expand(82, -1, -1, -1), places, predictor)
-    assert growth.slope.median().item() == pytest.approx(
+    sample = repeats.Marked(x[:, None], EVERY_PIXEL, ~EVERY_PIXEL)
+    family = stripes.fit_stripes(lines, sizes[:, 0], x.mean(1), sample, places, predictor)
+    assert family.slope.median().item() == pytest.approx(
         0 if black is None else 1 / (float(clean.mean()) - black), abs=0.06
     )
-    family, again = stripes.Stripes(lines, sizes[:, 0], growth), x[:, None].clone()
+    again = x[:, None].clone()
     family.take_from(again, places)
     torch.testing.assert_close(family.added_to(again, places)[:, 0], x)
 
 
 @pytest.mark.parametrize("freedom", [20, 100, 5000])
 def test_the_bound_on_a_variance_has_the_stated_rate_of_false_alarms(freedom):
-    exact = scipy.stats.chi2.isf(chance.FALSE_ALARMS / 2, freedom) / freedom
-    assert chance.variance_bound(freedom) == pytest.approx(exact, rel=0.02)
+    exact = scipy.stats.chi2.isf(low_rank.FALSE_ALARMS / 2, freedom) / freedom
+    assert low_rank.variance_bound(freedom) == pytest.approx(exact, rel=0.02)
 
 
 def test_the_leading_components_of_very_many_bands_are_the_exact_ones():
@@ -213,9 +204,9 @@ def test_the_bias_of_clipping_is_undone():
     truth = torch.linspace(0, 3, 30)[:, None]
     clipped = (0.5 * (truth + torch.randn(30, 100_000))).clamp(min=0)
     means = clipped.mean(1)
-    sigma = clipping.deviation_before_clipping(means[None], (clipped - means[:, None]).std()[None])
+    sigma = _estimating.deviation_before_clipping(means[None], (clipped - means[:, None]).std()[None])
     assert sigma.item() == pytest.approx(0.5, rel=0.01)
-    torch.testing.assert_close(clipping.unclipped(means / sigma), truth[:, 0], atol=0.03, rtol=0)
+    torch.testing.assert_close(_estimating.unclipped(means / sigma), truth[:, 0], atol=0.03, rtol=0)
 
 
 @given(st.integers(0, 999), st.sampled_from([(2, 1), (4, 2), (4, 4)]))
@@ -237,4 +228,4 @@ def test_flat_pixels_against_a_loop(seed, bands):
     torch.manual_seed(seed)
     x = (torch.rand(bands, 50) < 0.1).float().masked_fill(torch.rand(bands, 50) < torch.rand(50), torch.nan)
     known = [spectrum[~spectrum.isnan()].tolist() for spectrum in x.T]
-    assert repeats.flat_pixels(x).tolist() == [len(set(values)) == 1 and len(values) >= 4 for values in known]
+    assert gaps.flat_pixels(x).tolist() == [len(set(values)) == 1 and len(values) >= 4 for values in known]

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from hsirestore import degrade, io, sharpen, upscale
-from hsirestore._core import method
+from hsirestore._core import algebra, method
 from hsirestore._core.placement import Placement
 from hsirestore._core.regions import Region
 from hsirestore.cubes.guides import as_guide
 from hsirestore.cubes.kinds import as_source
 from hsirestore.degrade import PSF
-from hsirestore.restore import _drift, _guide, sharpening
+from hsirestore.restore import _pairing, _registration
 from hsirestore.restore._sensor import Sensor
 from tests.helpers import binned, enlarged, psnr, real_cube
 
@@ -31,8 +31,8 @@ INNER = np.s_[:, 4:-4, 4:-4]
 @pytest.fixture
 def pairings(monkeypatch):
     """What each call finds of its guide."""
-    found, finish = [], sharpening._Sharpening.finish
-    monkeypatch.setattr(sharpening._Sharpening, "finish", lambda *given: found.append(given[2]) or finish(*given))
+    found, fit = [], _pairing.fit_pairing
+    monkeypatch.setattr(_pairing, "fit_pairing", lambda *given: found.append(fit(*given)) or found[-1])
     return found
 
 
@@ -88,8 +88,8 @@ def test_a_shift_that_changes_over_the_scene_is_followed():
     guide = torch.from_numpy(ndimage.map_coordinates(PAN[0], [rows, columns + (columns - 48) / 48], mode="reflect"))[
         None
     ]
-    sensor = Sensor.of(GAUSSIAN, 3)
-    found = _drift.without_drift(10 * guide, sensor.reduced(10 * PAN), torch.ones(1), torch.ones_like(PAN), sensor) / 10
+    sensor, weights = Sensor.of(GAUSSIAN, 3), (torch.ones(1), torch.ones_like(PAN))
+    found = _registration.without_drift(10 * guide, sensor.reduced(10 * PAN), *weights, sensor) / 10
     assert psnr(found[INNER], PAN[INNER]) > psnr(guide[INNER], PAN[INNER]) + 6
 
 
@@ -200,10 +200,10 @@ def test_a_guide_is_laid_out_on_any_region(corner, start, length):
 def test_the_small_filters_equal_scipys():
     x = torch.rand(2, 9, 11)
     np.testing.assert_allclose(
-        _guide.detail(x), x.numpy() - ndimage.uniform_filter(x, (1, 3, 3), mode="nearest"), atol=1e-6
+        algebra.detail(x), x.numpy() - ndimage.uniform_filter(x, (1, 3, 3), mode="nearest"), atol=1e-6
     )
     binomial = np.outer(*[[1, 4, 6, 4, 1]] * 2)[None] / 256
-    np.testing.assert_allclose(_guide.nearby(x), ndimage.convolve(x, binomial, mode="nearest"), atol=1e-6)
+    np.testing.assert_allclose(_registration.nearby(x), ndimage.convolve(x, binomial, mode="nearest"), atol=1e-6)
 
 
 @pytest.mark.parametrize(

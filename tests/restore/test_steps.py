@@ -9,8 +9,8 @@ from hsirestore import degrade, denoise, models
 from hsirestore._core import gaps
 from hsirestore._core.method import Window
 from hsirestore._core.regions import regions
-from hsirestore.noise.spatial import independent
-from hsirestore.restore import _components, _giving_back, _shrinking, denoising
+from hsirestore.noise.random_noise import INDEPENDENT
+from hsirestore.restore import _components, _giving_back, denoising
 from tests.helpers import psnr, smooth_scene
 
 
@@ -18,8 +18,9 @@ def test_the_components_span_the_scene_and_no_noise(monkeypatch):
     fits, finish = [], denoising._Denoising.finish
     monkeypatch.setattr(denoising._Denoising, "finish", lambda *given: fits.append(finish(*given)) or fits[0])
     denoise(degrade.gaussian_noise(smooth_scene(), 0.01))
-    basis, units = fits[0].estimator.components, fits[0].defects.reading.units
-    scene = ((units.standardise(smooth_scene()) - basis.mean) / fits[0].estimator.sigma).flatten(1)
+    reading, estimator = fits[0]
+    basis, units = estimator.components, reading.units
+    scene = ((units.standardise(smooth_scene()) - basis.mean) / estimator.sigma).flatten(1)
     assert len(basis.analyse) in (9, 10)  # its five materials, and four spares
     assert (basis.spectra @ basis.analyse @ scene - scene).norm() < 0.01 * scene.norm()
 
@@ -29,7 +30,7 @@ def test_the_noise_floor_is_the_strongest_component_of_plain_noise(bands, side):
     noise = torch.randn(4, bands, side, side)
     pixels, blocks = noise.flatten(2), torch.nn.functional.avg_pool2d(noise, 4, 2).flatten(2)
     covariance = pixels @ pixels.mT / pixels.shape[2] + 2 * blocks @ blocks.mT / blocks.shape[2]
-    floor, _ = _components.noise_floor(bands, pixels.shape[2], blocks.shape[2], independent(bands))
+    floor, _ = _components.noise_floor(bands, pixels.shape[2], blocks.shape[2], INDEPENDENT)
     assert torch.linalg.eigvalsh(covariance)[:, -1].mean() == pytest.approx(floor, rel=0.025)
 
 
@@ -43,7 +44,7 @@ def test_faint_components_keep_their_structure_and_lose_their_noise():
     wave = (torch.arange(64.0) / 8).sin().expand(1, 64, 64)
     clean = torch.cat([torch.zeros(13, 64, 64), 0.5 * wave])
     network = models.pretrained("component-denoiser")
-    found = _shrinking.shrink(network, clean + torch.randn_like(clean), torch.ones(64, 64), torch.zeros(2))
+    found = _components.shrink(network, clean + torch.randn_like(clean), torch.ones(64, 64), torch.zeros(2))
     assert found[12].std() < 0.08
     assert (found[13] - clean[13]).std() < 0.2
 

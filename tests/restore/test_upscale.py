@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from hsirestore import degrade, metrics, models, sharpen, upscale
 from hsirestore.degrade import PSF
-from hsirestore.restore import _groups, _signal
+from hsirestore.restore import _enlarging, _signal
 from hsirestore.restore._sensor import Sensor
 from tests.helpers import binned, gain, psnr, real_cube, smooth_scene
 
@@ -97,8 +97,8 @@ def test_the_correction_filter_gives_what_bicubic_reduction_would():
 def test_the_groups_give_back_bands_that_they_span():
     patches = torch.tensordot(torch.rand(40, 2).cumsum(0).sin(), torch.randn(2, 9, 8, 8), 1)
     spectra = patches.flatten(1)
-    groups = _groups.fit_groups(spectra.double().cov(), torch.ones(40), torch.ones(40), None)
-    assert (groups.to_bands @ groups.of_bands @ spectra - spectra).norm() < 0.1 * spectra.norm()
+    of_bands, to_bands = _enlarging.fit_groups(spectra.double().cov(), torch.ones(40), torch.ones(40), None)
+    assert (to_bands @ of_bands @ spectra - spectra).norm() < 0.1 * spectra.norm()
 
 
 @pytest.mark.parametrize("sigma", [0, 0.03])
