@@ -12,15 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hsirestore._core.algebra import cosine_transform, mix, ramp, second_moments, spectra_at, whole_squares
-from hsirestore.noise.low_rank import (
-    ENOUGH_PIXELS,
-    LEAST_NOISE,
-    MANY_BANDS,
-    BandNoise,
-    diagonal_detail,
-    fit_band_noise,
-    principal_components,
-)
+from hsirestore.noise import low_rank
+from hsirestore.noise.low_rank import LEAST_NOISE, MANY_BANDS, BandNoise, diagonal_detail, fit_band_noise
 from hsirestore.noise.repeats import Marked
 
 _OVERLAP = 2.25  # details share pixels, so it takes this many to be worth one independent sample
@@ -49,12 +42,21 @@ class Spatial(NamedTuple):
             return torch.ones_like(x[0])
         energy = diagonal_detail(mix(self.probes, x)).square().mean(0)
         energy = energy.where(whole_squares(usable) & (energy > _REPEATED), torch.nan)
-        for _ in range(2):  # a median keeps the edge of a mosaic sharp, and is not moved by a rare material's pixels
-            energy = F.pad(energy, (2, 2), value=torch.nan).unfold(-1, 5, 1).nanquantile(0.5, -1).mT
+        # A median keeps the edge of a mosaic sharp, and is not moved by a rare material's few pixels.
+        energy = _median_of_five(_median_of_five(energy).mT).mT
         # About 250 values lie behind each pixel's level. An even side centres the mean on the pixels.
         side, parts = max(2, round((250 / 8 / len(self.probes)) ** 0.5)) // 2 * 2, (energy.nan_to_num(), energy >= 0)
         total, count = (F.avg_pool2d(F.pad(part.float(), [side // 2] * 4), side, 1) for part in parts)
         return (total / count).nan_to_num(1).sqrt().clamp(0.03, 30)
+
+
+def _median_of_five(x: Tensor) -> Tensor:
+    """Along the last axis, passing over NaN."""
+    windows = F.pad(x, (2, 2), value=torch.nan).unfold(-1, 5, 1)
+    count = (~windows.isnan()).sum(-1, keepdim=True)
+    ordered = windows.nan_to_num(torch.inf).sort(-1).values
+    middle = (ordered.gather(-1, ((count - 1) // 2).clamp(min=0)) + ordered.gather(-1, count // 2)) / 2
+    return middle.where(count > 0, torch.nan)[..., 0]
 
 
 # Noise of one level, that no two pixels share.
@@ -123,8 +125,8 @@ def fit_spatial(x: Tensor, detail: Tensor, bands: BandNoise) -> Spatial:
         return INDEPENDENT
     # The components of middling strength are clear of the scene, and chance has not made them strong or weak.
     # Among few bands, only the weakest are.
-    spectra, whiten = x.flatten(1)[:, :: x[0].numel() // (4 * ENOUGH_PIXELS) | 1], bands.whitening()[0]
-    axes = principal_components(mix(whiten, spectra - spectra.mean(1, keepdim=True)))[1]
+    spectra, whiten = x.flatten(1)[:, :: x[0].numel() // (4 * low_rank.ENOUGH_PIXELS) | 1], bands.whitening()[0]
+    axes = low_rank.principal_components(mix(whiten, spectra - spectra.mean(1, keepdim=True)))[1]
     middle = min(axes.shape[1], spectra.shape[1]) // 2 if len(x) >= MANY_BANDS else len(x) - (count + 1) // 2
     probes = mix(whiten.t(), axes[:, max(middle - count // 2, 0) :][:, :count]).T.float()
     probes /= mix(probes, detail).square().mean(1, keepdim=True).clamp(min=1e-9).sqrt().cpu()
@@ -185,5 +187,5 @@ def noise_beneath_texture(x: Tensor, trusting: bool = False) -> tuple[Tensor, fl
         return sigma, 1.0
     # With fewer, the gain outweighs the risk only if a filter could remove much of the typical patch's finest noise.
     white = waves / sigma[:, None, None]
-    power = mix(principal_components(white.flatten(1))[1].T, white)[:, :, thirds[2]].square().mean(2)
+    power = mix(low_rank.principal_components(white.flatten(1))[1].T, white)[:, :, thirds[2]].square().mean(2)
     return sigma, float(ramp((1 / power.clamp(min=1)).mean(0).median(), 0.35, 0.65))

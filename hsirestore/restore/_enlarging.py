@@ -24,8 +24,7 @@ from hsirestore.noise.repeats import find_fill
 from hsirestore.noise.survey import Survey, fit_units
 from hsirestore.restore._blur import BLURS, estimate_blur
 from hsirestore.restore._networks import NetworkMethod
-from hsirestore.restore._sensor import Sensor
-from hsirestore.restore._signal import fit_signal
+from hsirestore.restore._sensor import Sensor, fit_signal
 
 Upscaler: TypeAlias = BandUpscaler | SSAformer
 Guided: TypeAlias = Callable[["Estimate"], Callable[[slice], Tensor]]  # the detail that a guide gives to a run of bands

@@ -209,7 +209,9 @@ class _Denoising(NetworkMethod, NoiseFitter):
             result = torch.lerp(own, result, self.options.strength)
         return fit.grid.repeated(result, window.owns).transpose(0, 1)
 
-    def _restored(self, reading: Reading, estimator: Estimator, x: Tensor, reads: Region, owns: Region) -> list[Tensor]:
+    def _restored(
+        self, reading: Reading, estimator: Estimator, x: Tensor, reads: Region, owns: Region
+    ) -> tuple[Tensor, Tensor]:
         """The live bands of what the window owns, in standard units, and where the measured values are to stay."""
         inner, marked = owns.within(reads), reading.read(x, places_in(reads), self.device)
         values, usable, lost = marked.values[:, 0], marked.usable[0], marked.lost[0]
@@ -221,7 +223,7 @@ class _Denoising(NetworkMethod, NoiseFitter):
         stays = inner.of(self.options.staying(marked))
         if not estimator.confidence:  # so that the change of units does not round what was left alone
             stays = stays | (scene == reading.units.standardise(inner.of(x)).to(self.device))
-        return [scene, stays]
+        return scene, stays
 
 
 class _Flagging(_Denoising):

@@ -10,7 +10,7 @@ from hsirestore._core import gaps
 from hsirestore._core.method import Window
 from hsirestore._core.regions import regions
 from hsirestore.noise.random_noise import INDEPENDENT
-from hsirestore.restore import _components, _giving_back, denoising
+from hsirestore.restore import _components, _estimating, denoising
 from tests.helpers import psnr, smooth_scene
 
 
@@ -62,7 +62,7 @@ def test_a_rare_spectrum_comes_back_and_noise_does_not():
     removed, rare = torch.randn(100, 30, 30), 3 * (torch.arange(100.0) / 5).sin()
     removed[:, 10:12, 10:12] += rare[:, None, None]
     left, none = removed.clone(), SimpleNamespace(analyse=torch.zeros(1, 100), spectra=torch.zeros(100, 1))
-    _giving_back.give_back_rare_spectra(left, none, None, torch.zeros(30, 30, dtype=torch.bool), 1)
+    _estimating.give_back_rare_spectra(left, none, None, torch.zeros(30, 30, dtype=torch.bool), 1)
     given = removed - left
     assert (given[:, 10:12, 10:12] - rare[:, None, None]).std() < 0.6
     given[:, 10:12, 10:12] = 0
@@ -74,7 +74,7 @@ def test_a_feature_in_one_band_comes_back_and_noise_does_not(size, rows, columns
     removed, place = torch.randn(20, 50, 51), (slice(10, 10 + rows), slice(14, 14 + columns))
     removed[7][place] += size
     left = removed.clone()
-    _giving_back.give_back_features(left, torch.ones(2, 20), torch.zeros(20), torch.zeros(2))
+    _estimating.give_back_features(left, torch.ones(2, 20), torch.zeros(20), torch.zeros(2))
     given = removed - left
     assert given[7][place].mean() / size > 0.8
     assert not any(part.any() for part in (given[:, 44:, 48:], given[:5], given[10:]))

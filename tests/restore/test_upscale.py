@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from hsirestore import degrade, metrics, models, sharpen, upscale
 from hsirestore.degrade import PSF
-from hsirestore.restore import _enlarging, _signal
-from hsirestore.restore._sensor import Sensor
+from hsirestore.restore import _enlarging
+from hsirestore.restore._sensor import Sensor, fit_signal
 from tests.helpers import binned, gain, psnr, real_cube, smooth_scene
 
 GAUSSIAN = PSF.gaussian(mtf=0.3)
@@ -105,7 +105,7 @@ def test_the_groups_give_back_bands_that_they_span():
 def test_the_noise_is_told_from_a_blurred_scene(sigma):
     small, sensor = pair(2, GAUSSIAN, smooth_scene(96, 4))[0], Sensor.of(GAUSSIAN, 2)
     noisy = small + sigma * torch.randn_like(small)
-    signal = _signal.fit_signal(noisy.unfold(1, 8, 8).unfold(2, 8, 8).flatten(1, 2), sensor)
+    signal = fit_signal(noisy.unfold(1, 8, 8).unfold(2, 8, 8).flatten(1, 2), sensor)
     error = (signal.split(noisy, sensor)[0] if signal else noisy) - small
     assert error.diff().std() < 0.4 * sigma + 1e-3
 
