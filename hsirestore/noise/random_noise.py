@@ -50,6 +50,10 @@ class Spatial(NamedTuple):
         return (total / count).nan_to_num(1).sqrt().clamp(0.03, 30)
 
 
+# Noise of one level, that no two pixels share.
+INDEPENDENT = Spatial(torch.zeros(0, device="cpu").float(), torch.zeros(2, device="cpu").float())
+
+
 def _median_of_five(x: Tensor) -> Tensor:
     """Along the last axis, passing over NaN."""
     windows = F.pad(x, (2, 2), value=torch.nan).unfold(-1, 5, 1)
@@ -57,10 +61,6 @@ def _median_of_five(x: Tensor) -> Tensor:
     ordered = windows.nan_to_num(torch.inf).sort(-1).values
     middle = (ordered.gather(-1, ((count - 1) // 2).clamp(min=0)) + ordered.gather(-1, count // 2)) / 2
     return middle.where(count > 0, torch.nan)[..., 0]
-
-
-# Noise of one level, that no two pixels share.
-INDEPENDENT = Spatial(torch.zeros(0, device="cpu").float(), torch.zeros(2, device="cpu").float())
 
 
 def fit_random_noise(sample: Marked, deviation: Tensor, given: BandNoise | None) -> tuple[BandNoise, Spatial]:

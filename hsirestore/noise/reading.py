@@ -1,4 +1,4 @@
-"""Which values of a cube are independent measurements of a scene, and reading those without their defects."""
+"""Which values of a cube are independent measurements of a scene: reading those without defects, and writing back."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, cast
@@ -92,7 +92,7 @@ class Reading(NamedTuple):
     repeats: Repeats
     ends: Tensor  # (2, all bands): the least and the greatest value, in the cube's units
     stripes: tuple[Stripes, ...] = ()
-    impulses: Impulses | None = None
+    impulses: Impulses | None = None  # without them, no value is estimated
 
     def read(self, x: Tensor, places: Places, device: torch.device) -> Marked:
         """The live bands of `(all bands, n, h, w)` on `device`, without the defects that are known so far."""
@@ -103,12 +103,14 @@ class Reading(NamedTuple):
             flat = wide_areas(flat) if counts_photons else flat
             values.masked_fill_(flat, torch.nan)
         marked = on_device(self.repeats, device).marked(values)
-        if has_flat:
-            marked.lost.logical_or_(dead_lines(flat, absent=~(marked.usable | marked.lost | flat)))
         for family in self.stripes:
             family.take_from(values, places)
-        impulses = on_device(self.impulses, device)
-        return marked._replace(impulses=impulses.repair(values, marked.unknown, marked.usable)[0] if impulses else ())
+        if self.impulses is None:
+            return marked
+        if has_flat:
+            marked.lost.logical_or_(dead_lines(flat, absent=~(marked.usable | marked.lost | flat)))
+        impulses, _ = on_device(self.impulses, device).repair(values, marked.unknown, marked.usable)
+        return marked._replace(impulses=impulses)
 
     def with_stripes(self, values: Tensor, places: Places) -> Tensor:
         for family in reversed(self.stripes):
@@ -154,6 +156,7 @@ def fit_readings(survey: Survey, wanted: Tensor) -> Iterator[Reading]:
 
 
 def _find_parts(patches: Tensor) -> Tensor:
+    """`(parts, all bands)`, from `(all bands, patches, h, w)`."""
     valid = (~patches.isnan()).flatten(2).sum(2).T
     has_data = 4 * valid > valid.amax(1, keepdim=True)
     parts, counts = has_data[has_data.any(1)].unique(dim=0, return_counts=True)

@@ -66,7 +66,7 @@ class Repeats(NamedTuple):
         if staying is not None:  # and a pixel that is saturated in many is left as it is
             usable &= count_along_bands(staying) <= (present // 4).clamp(min=int(len(x) > 1))
         lost = torch.zeros_like(usable) if stuck is None else ~usable & (2 * count_along_bands(stuck) > present)
-        return Marked(x, usable, lost, unknown.mul_(usable), None if stuck is None else stuck.mul_(usable))
+        return Marked(x, usable, lost, unknown.logical_and_(usable), None if stuck is None else stuck & usable)
 
 
 def _matching(x: Tensor, table: Tensor, ceiling: Tensor | None = None) -> Tensor | None:

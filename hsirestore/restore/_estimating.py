@@ -192,13 +192,13 @@ def _in_significant_boxes(
 
 
 def _clipped_mean(z: Tensor) -> Tensor:
-    """For a truth z deviations above the floor, `m = z Φ(z) + φ(z)`. The second moment is `z m + Φ(z)`."""
+    """Of normal noise on a truth z deviations above the floor: `m = z Φ(z) + φ(z)`. The second moment is `z m + Φ`."""
     mean: Tensor = z * torch.special.ndtr(z) + torch.exp(-z.square() / 2) / math.sqrt(2 * math.pi)
     return mean
 
 
 def unclipped(height: Tensor) -> Tensor:
-    """Its inverse, by Newton's steps, which its convexity makes safe. Nothing is put below the floor."""
+    """The inverse of m, by Newton's steps, which its convexity makes safe. Nothing is put below the floor."""
     z = wanted = height.clamp(min=1 / math.sqrt(2 * math.pi))
     for _ in range(3):
         z = z - (_clipped_mean(z) - wanted) / torch.special.ndtr(z)

@@ -171,7 +171,7 @@ class Signal(NamedTuple):
         share = down @ self.share @ across.T
         covered = (share * sensor.inverse(_padded_size(x)).abs().to(x.device)).clamp(max=1)
         scene, rest = _filtered(mix(self.analyse, x), torch.stack([share, covered]))
-        noise, limit = mix(-self.compose, rest).add_(x), _USUAL * self.sigma[:, None, None]
+        noise, limit = mix(-self.compose, rest).add_(x), _USUAL * self.sigma.view(-1, 1, 1)
         return mix(self.compose, scene), noise.sub_(detail(noise.clamp(-limit, limit)), alpha=_SMOOTHING)
 
 
