@@ -279,6 +279,8 @@ def test_folders_pair_by_name_and_print_valid_json_and_safe_csv(run):
         ("denoise in.tif out.tif --device abacus", 1, "abacus"),
         ("evaluate in.tif in.tif --data-range 0", 1, "--data-range must be above 0"),
         ("denoise in.tif out.tif --noise -1", 1, "--noise must be finite and at least 0"),
+        ("denoise in.tif out.tif --noise 1e160", 1, "--noise is over 1e30 times the spread"),
+        ("denoise in.tif out.tif --noise 1e90", 1, "--noise is over 1e30 times the spread"),
         ("denoise in.tif out.tif --noise in.tif", 1, "not JSON"),
         ("denoise in.tif out.tif --strength 2", 1, "--strength must be from 0 to 1"),
         ("denoise in.tif out.tif --filled out.tif", 1, "would take the place"),

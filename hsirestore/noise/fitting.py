@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from hsirestore._core.checks import ArgumentError
 from hsirestore._core.devices import CPU, on_device, plain_settings
 from hsirestore._core.layout import Shape
 from hsirestore._core.method import Fitter, Pass, Window
@@ -95,6 +96,8 @@ class NoiseFitter(Fitter, ABC):
         if self.given is not None:
             live, spread, is_even = reading.units.live, reading.units.spread.double(), self.given.ndim == 1
             covariance = self.given[live].diag() if is_even else self.given[live][:, live]
+            if not (covariance.diagonal().sqrt() < 1e30 * spread).all():
+                raise ArgumentError("", "noise", " is over 1e30 times the spread of the cube's values")
             known = BandNoise.of(covariance / spread / spread[:, None])
             if is_even:
                 return Fitted(survey, reading, sample, impulses.predictor, known, INDEPENDENT)

@@ -152,9 +152,9 @@ def _given_noise(noise: NoiseLike, source: Source) -> Tensor | None:
         raise TypeError(f"noise must be a NoiseModel, a σ, or one σ a band; got {noise!r}")
     if sigma.shape not in ((), (bands,)):
         raise ArgumentError("", "noise", f" must be one σ, or one for each of {bands} bands; got shape {sigma.shape}")
-    if len(wrong := sigma[~((sigma >= 0) & (sigma <= 1e100))]):  # its square must be a float too
-        raise ArgumentError("", "noise", f" must be finite and at least 0, and at most 1e100; got {wrong[0]}")
-    return torch.from_numpy(np.full(bands, sigma, np.float64) ** 2)
+    if len(wrong := sigma[~(sigma >= 0) | np.isinf(sigma)]):
+        raise ArgumentError("", "noise", f" must be finite and at least 0, got {wrong[0]}")
+    return torch.from_numpy(np.full(bands, sigma, np.float64)).square()
 
 
 class _Options(NamedTuple):
