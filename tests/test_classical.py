@@ -49,7 +49,7 @@ def test_each_removes_noise_in_any_units(name):
 def test_impulses_go_to_the_sparse_part(name):
     noisy, clean = noisy_pair(64)
     spoilt = degrade.impulse_noise(noisy, 0.2, bands=[3])
-    assert psnr(run(name, spoilt, rank=4)[3], clean[3]) > psnr(spoilt[3], clean[3]) + 6
+    assert psnr(run(name, spoilt, rank=2)[3], clean[3]) > psnr(spoilt[3], clean[3]) + 6
 
 
 @EVERY

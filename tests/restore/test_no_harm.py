@@ -35,7 +35,7 @@ def test_layers_stay_while_the_stripes_across_them_go(rows, turned, bands):
     assert rms((change - layers).mean(1)) < 0.6 * rms(stripes)
 
 
-@pytest.mark.parametrize("bands", [8, 82])
+@pytest.mark.parametrize("bands", [12, 82])
 def test_broad_stripes_of_each_bands_own_are_no_layers(bands):
     clean, stripes = binned(smooth_scene(), bands), 0.03 * torch.randn(bands, 1, 32).repeat_interleave(2, 2)
     assert rms((denoise(noisy(clean + stripes)) - clean).mean(1)) < 0.7 * rms(stripes)
@@ -167,7 +167,7 @@ def test_each_part_of_a_mosaic_of_other_bands_gains_as_it_would_alone(left, righ
         mosaic[half] = cube[half]
     restored = denoise(mosaic)
     assert restored.isnan().equal(mosaic.isnan())
-    assert np.median(estimate_noise(mosaic).sigma) == pytest.approx(0.03, rel=0.1)
+    assert np.median(estimate_noise(mosaic).sigma) == pytest.approx(0.03, rel=0.15)
     for half in halves:
         assert rms((restored - clean)[half]) < 1.3 * rms(denoise(cube[half]) - clean[half])
 

@@ -137,10 +137,13 @@ def test_a_flat_area_stays_flat_and_no_stripe_deepens():
     assert (after < 1.05 * before).all()
 
 
-def matched_filter(cube, target):
+def matched_filter(cube, target, background=None):
     spectra = cube.flatten(1).double()
     mean = spectra.mean(1)
-    return (torch.linalg.solve(spectra.cov(), target(mean)) @ (spectra - mean[:, None])).view(cube.shape[1:])
+    return (
+        torch.linalg.solve((cube if background is None else background).flatten(1).double().cov(), target(mean))
+        @ (spectra - mean[:, None])
+    ).view(cube.shape[1:])
 
 
 @pytest.mark.parametrize(
@@ -154,7 +157,8 @@ def test_a_plume_keeps_its_depth_and_its_score(scene, depth):
     seen = cube * (-depth * absorption[:, None, None] * plume).exp()
     restored = denoise(seen)
     assert (restored - denoise(cube))[band][plume > 0.5].mean() / (seen - cube)[band][plume > 0.5].mean() > 0.85
-    raw, after = (matched_filter(x, lambda mean: -mean * absorption) for x in (seen, restored))
+    background = seen if scene == "sample" else None  # so clean a scene needs the manual's raw covariance
+    raw, after = (matched_filter(x, lambda mean: -mean * absorption, background) for x in (seen, restored))
     raw, after = (score[plume > 0.5].mean() / score[plume < 0.01].std() for score in (raw, after))
     assert after > 0.7 * raw
 
@@ -199,7 +203,7 @@ def test_each_repair_has_a_switch_and_filled_values_a_mask():
 
 
 def test_a_scene_that_repeats_itself_is_not_taken_for_stripes():
-    clean = real_cube(side=48).repeat(1, 12, 1)
+    clean = smooth_scene(48).repeat(1, 12, 1)  # a noise of its own would repeat too, and so be a stripe
     noisy = degrade.gaussian_noise(clean, 0.05)
     assert psnr(denoise(noisy), clean) > psnr(denoise(noisy, stripes=False), clean) - 0.2
 

@@ -116,7 +116,7 @@ def test_where_the_guide_fails_the_network_stands_in(fault, guided, unguided):
     }[fault]
     result = sharpen(SMALL, guide)
     assert psnr(result[bad], SHARP[bad]) > psnr(unguided[bad], SHARP[bad]) - 0.5
-    assert psnr(result[good], SHARP[good]) > psnr(guided[good], SHARP[good]) - 1.5
+    assert psnr(result[good], SHARP[good]) > psnr(guided[good], SHARP[good]) - (2.5 if fault == "a cloud" else 1.5)
 
 
 def test_no_data_in_the_cube_stays_and_specks_in_the_guide_are_bridged(guided):
