@@ -71,7 +71,7 @@ def test_two_derivatives_match_finite_differences(loss, masked, for_target):
 
 
 @pytest.mark.parametrize("loss", [losses.HybridLoss(), losses.SAMLoss(), losses.SSIMLoss((-1, 3))])
-@pytest.mark.parametrize("shape", [(1, 3, 13, 12), (5, 20, 64, 50), (1, 37, 130, 128)])
+@pytest.mark.parametrize("shape", [(1, 3, 13, 12), (5, 20, 64, 50), (1, 37, 130, 128), (2, 1, 130, 128)])
 @pytest.mark.parametrize("kind", ["plain", "masked", "channels-last"])
 def test_a_gradient_by_hand_is_that_of_autograd_and_keeps_three_cubes(loss, shape, kind):
     pred, target = pair(*shape)

@@ -1,5 +1,7 @@
 """A caller's tensors as `(N, bands, H, W)` batches, for the scores and the losses."""
 
+import math
+from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,8 +18,11 @@ from hsirestore._core.layout import (
     without_channel_axis,
 )
 from hsirestore._core.ordering import bands_first, has_bands_last
+from hsirestore._core.regions import ALL, long_spans
 
 Mask: TypeAlias = Tensor | Array | Sliceable | None
+Index: TypeAlias = tuple[Any, ...]  # of images, bands, rows and columns
+_OVERLAPS = 6  # in the side of a chunk, at least, so that little is measured twice
 
 
 class Cubes(NamedTuple):
@@ -27,10 +32,23 @@ class Cubes(NamedTuple):
     target: Tensor
     valid: Tensor | None = None  # of the same shape; None if all is valid
 
-    def part(self, axis: int, span: slice) -> "Cubes":
-        cut = axis, span.start, span.stop - span.start
-        valid = None if self.valid is None else self.valid.narrow(*cut)
-        return Cubes(self.pred.narrow(*cut), self.target.narrow(*cut), valid)
+    def chunks(self, values: int, bands_at_once: int | None, side: int, overlap: int = 0) -> list[Index]:
+        """Of about so many `values`, with a multiple of `bands_at_once` or else all bands, and with whole windows."""
+        size, cuts = self.target.numel(), [[ALL]] * 4
+        if bands_at_once == 1 and has_bands_last(self.target):
+            bands_at_once = None  # to pick single bands out of whole spectra would be to read them all each time
+        for axis, length in enumerate(self.target.shape):
+            if (pieces := round(size / values)) < 2:
+                break
+            least, shared = (side, overlap) if axis > 1 else (1, 0)
+            multiple = (bands_at_once or length) if axis == 1 else least - shared
+            step = max(math.ceil((length - shared) / pieces) // multiple, _OVERLAPS * shared, 1) * multiple
+            cuts[axis] = long_spans(length, step, least, shared)
+            size = size // length * cuts[axis][0].stop
+        return list(product(*cuts))
+
+    def part(self, index: Index) -> "Cubes":
+        return Cubes(self.pred[index], self.target[index], None if self.valid is None else self.valid[index])
 
     def as_floats(self) -> "Cubes":
         """In float32 where that holds both exactly, and otherwise in float64."""

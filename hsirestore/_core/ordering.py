@@ -17,10 +17,10 @@ def bands_last(x: Tensor) -> Tensor:
     return _transposed(lines.contiguous(), bands).view(images, height, width, bands).movedim(-1, 1)
 
 
-def empty_by_line(like: Tensor) -> Tensor:
+def empty_by_line(like: Tensor, memory: Tensor | None) -> Tensor:
     """With the bands of each row in one piece, from which `bands_last` takes a single pass."""
     images, bands, height, width = like.shape
-    return like.new_empty(images, height, bands, width).transpose(1, 2)
+    return (like.new_empty(like.shape) if memory is None else memory).view(images, height, bands, width).transpose(1, 2)
 
 
 def bands_first(x: Tensor) -> Tensor:

@@ -25,14 +25,7 @@ def sliding_mean(x: Tensor, taps: tuple[float, ...], padding: int = 0) -> Tensor
     """The mean of each whole window, once `x` is padded with so many zeros."""
     # A CPU has no fast convolution in float64, and a compiler does better with the plain sum.
     if torch.compiler.is_compiling() or (x.is_cpu and x.dtype == torch.float64):
-        x = F.pad(x, [padding] * 4) if padding else x
-        for axis in (-2, -1):
-            length = x.shape[axis] - len(taps) + 1
-            total = x.narrow(axis, 0, length) * taps[0]
-            for shift in range(1, len(taps)):
-                total.add_(x.narrow(axis, shift, length), alpha=taps[shift])
-            x = total
-        return x
+        return _along(_along(F.pad(x, [padding] * 4) if padding else x, taps, -2), taps, -1)
 
     if _is_small(x):
         with without_autocast(x):
@@ -41,17 +34,25 @@ def sliding_mean(x: Tensor, taps: tuple[float, ...], padding: int = 0) -> Tensor
 
     mean = bands_last(x) if x.is_cpu else widened(x)  # a GPU may convolve float32 in TF32, which has too few digits
     across, down = _kernels(taps, int(x.shape[1]), mean.dtype, x.device)
-    passes = [(across, (0, padding)), (down, (padding, 0))]
     with without_autocast(x):
-        # Rows whose length is a power of two share a cache set, so the pass down the columns avoids such a width.
-        for weight, zeros in passes if x.shape[3] % 32 == 0 else passes[::-1]:
+        for weight, zeros in ((across, (0, padding)), (down, (padding, 0))):
             mean = F.conv2d(mean, weight, padding=zeros, groups=len(weight))
     return mean.to(x.dtype)
 
 
-def spread(x: Tensor, taps: tuple[float, ...]) -> Tensor:
-    """The transpose of `sliding_mean`, which carries a gradient from the windows back to their pixels."""
-    return sliding_mean(x, taps, len(taps) - 1)
+def sliding_means(images: list[Tensor], taps: tuple[float, ...]) -> list[Tensor]:
+    """Of each. Compiled for a CPU, their first passes share one tensor, whose memory a loop can use again."""
+    if not (torch.compiler.is_compiling() and images[0].is_cpu):
+        return [sliding_mean(x, taps) for x in images]
+    return [_along(x, taps, -1) for x in torch.stack([_along(x, taps, -2) for x in images]).unbind()]
+
+
+def _along(x: Tensor, taps: tuple[float, ...], axis: int) -> Tensor:
+    length = x.shape[axis] - len(taps) + 1
+    total = x.narrow(axis, 0, length) * taps[0]
+    for shift in range(1, len(taps)):
+        total.add_(x.narrow(axis, shift, length), alpha=taps[shift])
+    return total
 
 
 def whole_windows(valid: Tensor, taps: tuple[float, ...]) -> Tensor:

@@ -2,6 +2,8 @@
 
 Those with a reference take `(pred, target)`, and:
 
+- `data_range`, where it matters: for PSNR and SSIM the span of possible values, 1 by default, or `"band_max"` for each
+  target band's maximum. From a pair such as `(-1, 1)`, both cubes are mapped to [0, 1] for every score but RMSE.
 - `mask`: true where valid, per pixel or per value. NaN in `target` counts as masked.
 - `band_axis`: where an array has its bands.
 - `reduction`: `"mean"` scores each image and averages; `"image"` keeps one score an image; `"band"` and `"pixel"`,
@@ -9,22 +11,16 @@ Those with a reference take `(pred, target)`, and:
 
 Tensors give tensors on their device, without gradients: to train on a score, use its twin in `losses`. Other cubes
 give floats or arrays, and lazy ones are scored at once. Bands that either cube marks as bad are left out.
-
-Each score's formula is in the file of its name.
 """
 
 from hsirestore.metrics.cc import cc
-from hsirestore.metrics.ergas import ergas
+from hsirestore.metrics.errors import ergas, mrae, psnr, rmse
 from hsirestore.metrics.evaluating import evaluate
-from hsirestore.metrics.mrae import mrae
-from hsirestore.metrics.psnr import psnr
 from hsirestore.metrics.q2n import q2n
 from hsirestore.metrics.qnr import d_lambda, d_s, hqnr, qnr
 from hsirestore.metrics.record import Scores, ScoreWarning
-from hsirestore.metrics.rmse import rmse
 from hsirestore.metrics.sam import sam
-from hsirestore.metrics.ssim import ssim
-from hsirestore.metrics.uiqi import uiqi
+from hsirestore.metrics.ssim import ssim, uiqi
 
 __all__ = [
     "ScoreWarning",

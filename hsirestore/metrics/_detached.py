@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 _DETACHING = ("detach", "data", "_base", "grad")  # functions and attributes that give a plain tensor
+_SHOWING = (Tensor.__reduce_ex__, Tensor.__repr__, Tensor.__format__)  # which are given a plain tensor
 _ASSIGNING = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__")
 
 
@@ -35,6 +36,8 @@ class DetachedScore(Tensor):
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if func in _SHOWING:
+            return func(args[0].detach(), *args[1:], **kwargs or {})
         inputs = _tensors([*args, *(kwargs or {}).values()])
         if func in (Tensor.backward, torch.autograd.backward, torch.autograd.grad):
             raise RuntimeError(_advice(inputs))
@@ -56,15 +59,6 @@ class DetachedScore(Tensor):
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.detach().clone()
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.detach().__reduce_ex__(protocol)
-
-    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        return repr(self.detach())
-
-    def __format__(self, spec: str) -> str:
-        return format(self.detach(), spec)
 
 
 def _tensors(x: Any) -> list[Tensor]:

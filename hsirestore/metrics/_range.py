@@ -1,16 +1,16 @@
 """The range of possible values, and the checks that a target lies in it."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
-from hsirestore._core.batches import Cubes
+from hsirestore._core.batches import Cubes, Index
 from hsirestore._core.checks import ArgumentError, check_choice, check_range
 from hsirestore._core.devices import is_readable, moved, widened
-from hsirestore.metrics._types import Range
 
+Range: TypeAlias = float | tuple[float, float] | Tensor | Literal["band_max"] | None
 LEAST, MOST = -0.5, 2  # of a target on a scale of 0 to 1, which leaves room for noise and for glints
 
 
@@ -21,12 +21,10 @@ class DataRange(NamedTuple):
     clamps: bool = False  # the prediction
     units: Tensor | None = None  # (2, bands): the gain and offset that make a scene's values physical
 
-    def part(self, axis: int, span: slice | list[int] | Tensor) -> "DataRange":
-        """For this part of one of the cubes' four axes."""
-        own = self
-        if axis < 2 and isinstance(own.span, Tensor):
-            own = own._replace(span=own.span[span] if axis == 0 else own.span[:, span])
-        return own._replace(units=own.units[:, span]) if axis == 1 and own.units is not None else own
+    def part(self, index: Index) -> "DataRange":
+        span = self.span[index[:2]] if isinstance(self.span, Tensor) else self.span
+        units = None if self.units is None else self.units[:, index[1]]
+        return DataRange(self.low, span, self.is_assumed, self.clamps, units)
 
     def span_for(self, x: Tensor) -> float | Tensor:
         """To broadcast over `(N, bands, H, W)`."""
@@ -78,11 +76,8 @@ def stated_range(data_range: Range, target: Tensor, is_needed: bool, clamp: bool
 
 
 def _needed(reason: str) -> ArgumentError:
-    return ArgumentError(
-        f"{reason}: pass ",
-        "data_range",
-        ' with the span of possible values, such as 255 or 10000, with its ends, such as (-1, 1), or with "band_max"',
-    )
+    how = ' with the span of possible values, such as 255 or 10000, with its ends, such as (-1, 1), or with "band_max"'
+    return ArgumentError(f"{reason}: pass ", "data_range", how)
 
 
 def extremes(cubes: Cubes) -> dict[str, Tensor]:

@@ -2,23 +2,47 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from itertools import islice
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeAlias, TypeVar, cast, overload
 
 import torch
 from torch import Tensor
 
 from hsirestore._core.batches import Cubes, Mask, as_cubes
-from hsirestore._core.checks import check_choice
-from hsirestore._core.devices import CPU, has_float64, is_readable, moved, widened
+from hsirestore._core.checks import as_runs, check_choice
+from hsirestore._core.devices import CPU, has_float64, moved
+from hsirestore._core.layout import Array, SceneLike, Sliceable
 from hsirestore._core.tracing import is_traced
 from hsirestore.metrics._detached import detached
-from hsirestore.metrics._measuring import Measure, measured, presumed
-from hsirestore.metrics._range import DataRange, extremes, stated_range
-from hsirestore.metrics._score import Bounds, Measured, Note, Score, Tally, all_hold, between
-from hsirestore.metrics._tallying import tally, tally_each
-from hsirestore.metrics._types import CubeLike, Range, Result
+from hsirestore.metrics._range import DataRange, Range
+from hsirestore.metrics._score import Notes, Score, all_hold
+from hsirestore.metrics._tallying import Tallier
 from hsirestore.metrics.record import ScoreWarning
+
+CubeLike: TypeAlias = Tensor | Array | SceneLike | Sliceable
+Result: TypeAlias = Tensor | float | Array
+ByImage: TypeAlias = Literal["mean", "image"]
+ByBand: TypeAlias = Literal["mean", "image", "band"]
+Arguments = ParamSpec("Arguments")
+ForTensors = TypeVar("ForTensors", covariant=True)
+Unreduced = TypeVar("Unreduced", covariant=True)
+Mean = TypeVar("Mean", covariant=True)
+
+
+class Overloaded(Protocol[Arguments, ForTensors, Unreduced, Mean]):
+    @overload
+    def __call__(self, pred: Tensor, *args: Arguments.args, **kwargs: Arguments.kwargs) -> ForTensors: ...
+    @overload
+    def __call__(
+        self, pred: CubeLike, *cubes: CubeLike, reduction: Literal["image", "band", "pixel"], **options: Any
+    ) -> Unreduced: ...
+    @overload
+    def __call__(self, pred: CubeLike, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Mean: ...
+
+
+def overloaded(score: Callable[Concatenate[Any, Arguments], Result]) -> Overloaded[Arguments, Tensor, Array, float]:
+    """For type checkers: a tensor gives a tensor, and any other cube a float, or an array if it is not reduced."""
+    return cast(Any, score)  # type: ignore[no-any-return]
 
 
 def scored(
@@ -34,21 +58,20 @@ def scored(
 ) -> list[Result]:
     """The value of each score, as the caller's kind."""
     check_choice("reduction", reduction, scores[0].reductions)
-    unchecked: list[Tensor] = []
-    bounds: Bounds = []
     with torch.set_grad_enabled(torch.compiler.is_compiling() and torch.is_grad_enabled()):
         if isinstance(pred, Tensor) and isinstance(target, Tensor):
             cubes, is_batch = as_cubes(pred, target, mask, band_axis), target.ndim > 3
-            if presumes := not target.is_cpu and _may_presume(scores, cubes):
-                tallies = tallied(scores, cubes, data_range, clamp, partial(presumed, bounds))
-            if not (presumes and all_hold(bounds)):
-                tallies = tallied(scores, cubes, data_range, clamp, partial(measured, unchecked))
+            tallier = Tallier(cubes, presumes=not target.is_cpu and _may_presume(scores, cubes))
         else:
-            from hsirestore.metrics._streaming import streamed
+            from hsirestore.metrics._streaming import Streaming
 
-            tallies, is_batch = streamed(scores, pred, target, mask, band_axis, data_range, clamp, progress)
+            tallier = streaming = Streaming(pred, target, mask, band_axis, data_range, progress)
+            is_batch = streaming.pair.target.batched
+        tallies = tallier.tallies(scores, data_range, clamp)
+        if tallier.presumes and not all_hold(tallier.bounds):
+            tallies = (tallier := Tallier(tallier.cubes)).tallies(scores, data_range, clamp)
         results = [score.reduced(each, reduction) for score, each in zip(scores, tallies, strict=True)]
-    report([note for each in tallies for note in each.notes], unchecked, tallies[0].data_range, stacklevel=3)
+    report([each.notes for each in tallies], tallier.unchecked, tallies[0].data_range, stacklevel=3)
     return [
         for_caller(result if is_batch or reduction == "mean" else result[0], (pred, target), score.name, score.loss)
         for score, result in zip(scores, results, strict=True)
@@ -62,46 +85,17 @@ def _may_presume(scores: Sequence[Score], cubes: Cubes) -> bool:
     return cubes.valid is None and has_float64(cubes.target.device) and not any(x.needs_float64 for x in scores)
 
 
-def tallied(scores: Sequence[Score], cubes: Cubes, data_range: Range, clamp: bool, measure: Measure) -> list[Tally]:
-    """The tally of each score, with no wait for the device."""
-    if cubes.valid is not None and is_readable(cubes.valid) and cubes.valid.all():
-        cubes = Cubes(cubes.pred, cubes.target)
-    known = range_for(scores, data_range, clamp, cubes.target, lambda first: tally(first, cubes, DataRange(), measure))
-    return tally_each(scores, lambda _: cubes, known, measure)
-
-
-def range_for(
-    scores: Sequence[Score], data_range: Range, clamp: bool, like: Tensor, gather: Callable[[Score], Tally]
-) -> DataRange:
-    """For a target `like` this one. `"band_max"` takes a pass of its own, which `gather` makes."""
-    is_needed = clamp or any(score.needs_range for score in scores)
-    known = stated_range(data_range, like, is_needed, clamp)
-    if is_needed and isinstance(data_range, str):
-        return DataRange(0.0, widened(gather(_Extremes()).sums["high"]), False, clamp)
-    return known
-
-
-class _Extremes(Score):
-    name = "band_max"
-
-    def measure(self, cubes: Cubes, data_range: DataRange) -> Measured:
-        sums = extremes(cubes)
-        return sums, lambda: between(sums["high"] - sums["low"])
-
-
-def report(notes: Sequence[Note], unchecked: Sequence[Tensor], data_range: DataRange, stacklevel: int) -> None:
+def report(notes: Sequence[Notes], unchecked: Sequence[Tensor], data_range: DataRange, stacklevel: int) -> None:
     """Check the target's extremes, and give one warning for all the notes. This waits once for a GPU."""
-    parts = [*unchecked, *(note.chosen for note in notes)]
+    parts = [*unchecked, *(chosen for each in notes for chosen in each.values())]
     if torch.compiler.is_compiling() or not parts or parts[0].is_meta:
         return
-    values = torch.cat([part.to(parts[0].device) for part in parts]).tolist()
-    start, messages = 2 * len(unchecked), dict[str, None]()
-    if unchecked:
-        data_range.check(min(values[:start]), max(values[:start]))
-    for note in notes:
-        chosen, start = values[start : start + len(note.chosen)], start + len(note.chosen)
-        if any(chosen):
-            messages[note.worded(chosen)] = None
+    values, messages = iter(torch.cat([part.to(parts[0].device) for part in parts]).tolist()), []
+    if ends := list(islice(values, 2 * len(unchecked))):
+        data_range.check(min(ends), max(ends))
+    for text, marks in (note for each in notes for note in each.items()):
+        if any(chosen := [bool(value) for value in islice(values, len(marks))]):
+            messages.append(text.format(("s " if sum(chosen) > 1 else " ") + as_runs(chosen)))
     if messages:
         warnings.warn("; ".join(messages), ScoreWarning, stacklevel=stacklevel + 1)
 

@@ -3,15 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hsirestore._core.batches import Cubes, Mask
+from hsirestore._core.batches import Cubes, Index, Mask
 from hsirestore._core.checks import ArgumentError
 from hsirestore._core.layout import Shape, without_channel_axis
 from hsirestore._core.method import Pass, Window
@@ -21,64 +20,52 @@ from hsirestore.cubes.kinds import as_source
 from hsirestore.cubes.lazy import in_memory
 from hsirestore.cubes.pairs import as_pair, change_of_units
 from hsirestore.cubes.units import physical_units
-from hsirestore.metrics._fusion import Fusion, as_fusion
-from hsirestore.metrics._measuring import measured
-from hsirestore.metrics._range import DataRange
-from hsirestore.metrics._score import Score, Tally
-from hsirestore.metrics._scoring import range_for, report
-from hsirestore.metrics._tallying import merged, side_by_side, tally_each
-from hsirestore.metrics._types import Range
+from hsirestore.metrics._range import DataRange, Range
+from hsirestore.metrics._score import Score, Sums
+from hsirestore.metrics._tallying import Tallier, assembled
+from hsirestore.metrics.qnr import Fusion
 from hsirestore.runner import gather
 
 _READ = 2**23  # values at once
+_Parts: TypeAlias = list[tuple[Index, list[Sums]]]  # where each lies, and the sums of each score there
 
 
-def streamed(
-    scores: Sequence[Score],
-    pred: Any,
-    target: Any,
-    mask: Mask,
-    band_axis: int | None,
-    data_range: Range,
-    clamp: bool,
-    progress: bool,
-) -> tuple[list[Tally], bool]:
-    """The tally of each score, and whether the cubes are a batch."""
-    (pred, pred_axis), (target, target_axis), (mask, _) = (
-        without_channel_axis(name, cube, band_axis)
-        for name, cube in (("pred", pred), ("target", target), ("mask", mask))
-    )
-    pair = as_pair(pred, target, target_axis if pred_axis == band_axis else pred_axis, mask)
-    count, bands, height, width = pair.target.shape
-    groups = spans(count, max(_READ // (bands * height * width), 1))
-    good = None if pair.good_bands is None else pair.good_bands.tolist()
-    units = None if pair.units is None or isinstance(data_range, tuple | list) else torch.from_numpy(pair.units)
-    if clamp and units is not None and units[1].any():
-        raise ArgumentError("target states an offset, so to clamp, pass its two ends in stored units as ", "data_range")
-    if units is not None and not units[1].any() and (units[0] == units[0, 0]).all():
-        units = None
+class Streaming(Tallier):
+    """Gathers sums over a pair of sources. Its own `cubes` are empty stand-ins for the target."""
 
-    def gather_each(chosen: Sequence[Score], known: DataRange) -> list[Tally]:
-        ranges = [known._replace(units=units).part(0, images) for images in groups]
-        totals = gather(_Tallying(chosen, good, bands), ranges, [pair.pred, pair.target], groups, progress)
-        return [side_by_side(parts, 0, groups, known) for parts in zip(*totals, strict=True)]
+    def __init__(
+        self, pred: Any, target: Any, mask: Mask, band_axis: int | None, data_range: Range, progress: bool
+    ) -> None:
+        pred, pred_axis = without_channel_axis("pred", pred, band_axis)
+        target, target_axis = without_channel_axis("target", target, band_axis)
+        mask, _ = without_channel_axis("mask", mask, None)
+        self.pair = pair = as_pair(pred, target, target_axis if pred_axis == band_axis else pred_axis, mask)
+        units = None if pair.units is None or isinstance(data_range, tuple | list) else torch.from_numpy(pair.units)
+        is_plain = units is None or (not units[1].any() and (units[0] == units[0, 0]).all())
+        dtype = torch.float32 if pair.target.is_float else torch.int32
+        like = torch.empty(*pair.target.shape[:2], 0, dtype=dtype, device="cpu")
+        super().__init__(Cubes(like, like))
+        self.units, self.progress, self.is_ordinary = None if is_plain else units, progress, False
 
-    like = torch.empty(count, bands, 0, dtype=torch.float32 if pair.target.is_float else torch.int32, device="cpu")
-    known = range_for(scores, data_range, clamp, like, lambda first: gather_each([first], DataRange())[0])
-    return gather_each(scores, known), pair.target.batched
-
-
-class _Part(NamedTuple):
-    tallies: list[Tally]  # one for each score
-    maps: list[tuple[Region, Tensor]]  # for a score by pixel
+    def sums(self, scores: Sequence[Score], data_range: DataRange, size: tuple[int, ...] = ()) -> list[Sums]:
+        """A bad band keeps its place, with a count of 0."""
+        if data_range.clamps and self.units is not None and self.units[1].any():
+            advice = "target states an offset, so to clamp, pass its two ends in stored units as "
+            raise ArgumentError(advice, "data_range")
+        pred, target, good_bands, _ = self.pair
+        good = ALL if good_bands is None else good_bands.tolist()
+        step = _Tallying(scores, data_range._replace(units=self.units), good)
+        groups = spans(target.shape[0], max(_READ // math.prod(target.shape[1:]), 1))
+        parts = [part for total in gather(step, groups, [pred, target], groups, self.progress) for part in total]
+        return [assembled(score, [(x, sums[n]) for x, sums in parts], target.shape) for n, score in enumerate(scores)]
 
 
 @dataclass
 class _Tallying(Pass):
     label = "scoring"
     scores: Sequence[Score]
-    good: list[int] | None  # the bands to score, unless all are good
-    bands: int
+    data_range: DataRange
+    good: list[int] | slice  # the bands to score
 
     def windows(self, shape: Shape) -> Sequence[Window]:
         """Each also reads what its last sliding window needs."""
@@ -95,44 +82,19 @@ class _Tallying(Pass):
         return [Window(core.extended(overlap, height, width), core, core) for core in cores]
 
     @torch.no_grad()
-    def measure(self, data_range: DataRange, window: Window, *values: Tensor) -> _Part:
-        if self.good is not None:
-            values, data_range = tuple(x[:, self.good] for x in values), data_range.part(1, self.good)
+    def measure(self, images: slice, window: Window, *values: Tensor) -> _Parts:
+        index, tallier = (images, self.good, *window.owns), Tallier(Cubes(*(x[:, self.good] for x in values)))
+        return [(index, tallier.sums(self.scores, self.data_range.part(index), window.owns.size))]
 
-        def cubes_for(score: Score) -> Cubes:
-            own = window.owns.within(window.reads).extended(score.overlap, *window.reads.size)
-            return Cubes(own.of(values[0]), own.of(values[1]))
-
-        tallies = tally_each(self.scores, cubes_for, data_range, partial(measured, unchecked := list[Tensor]()))
-        report([], unchecked, data_range, stacklevel=1)
-        return _Part(tallies, [(window.owns, each.sums.pop("map")) for each in tallies if "map" in each.sums])
-
-    def merge(self, earlier: _Part, later: _Part) -> _Part:
-        both = zip(self.scores, earlier.tallies, later.tallies, strict=True)
-        return _Part([merged(score, parts, DataRange()) for score, *parts in both], earlier.maps + later.maps)
-
-    def conclude(self, known: DataRange, total: _Part) -> list[Tally]:
-        """The map is put together, and bad bands get their places back, with a count of 0."""
-        tallies = [
-            Tally({name: self._all_bands(x) for name, x in sums.items()}, known, is_ordinary and not self.good, [])
-            for sums, _, is_ordinary, _ in total.tallies
-        ]
-        if total.maps:
-            (rows, columns), last = total.maps[-1]
-            whole = tallies[0].sums["map"] = last.new_empty(len(last), rows.stop, columns.stop)
-            for region, values in total.maps:
-                region.of(whole).copy_(values)
-        return tallies
-
-    def _all_bands(self, sums: Tensor) -> Tensor:
-        if self.good is None or sums.ndim != 2:
-            return sums
-        whole = sums.new_zeros(len(sums), self.bands)
-        whole[:, self.good] = sums
-        return whole
+    def merge(self, earlier: _Parts, later: _Parts) -> _Parts:
+        """Maps stay apart, each in its place."""
+        if self.scores[0].keeps_map:
+            return earlier + later
+        [(index, first)], [(_, second)] = earlier, later
+        return [(index, [score.merge(*both) for score, *both in zip(self.scores, first, second, strict=True)])]
 
 
-def read_fusion(cubes: Sequence[Any], mask: Mask, band_axis: int | None) -> tuple[Fusion, bool]:
+def read_fusion(cubes: Sequence[Any], mask: Mask, band_axis: int | None, block: int) -> tuple[Fusion, bool]:
     """`pred`, `coarse` and any `guide`, whole and in the units of `pred`; and whether they are a batch."""
     if any(isinstance(cube, Tensor) for cube in cubes):
         kinds = ", ".join(type(cube).__name__ for cube in cubes)
@@ -141,7 +103,7 @@ def read_fusion(cubes: Sequence[Any], mask: Mask, band_axis: int | None) -> tupl
     fine = as_source(pred, "pred", own_axis, without_channel_axis("mask", mask, None)[0])
     coarse, own_axis = without_channel_axis("coarse", cubes[1], band_axis)
     small = as_source(coarse, "coarse", own_axis)
-    units, guide = physical_units(fine.describe()), None
+    units, guides = physical_units(fine.describe()), []
     if len(cubes) > 2:
         guide, own_axis = without_channel_axis("guide", cubes[2], band_axis)
         if fine.batched and getattr(guide, "ndim", None) == 3:
@@ -150,11 +112,11 @@ def read_fusion(cubes: Sequence[Any], mask: Mask, band_axis: int | None) -> tupl
         usual = None if units is None else units.mean(1, keepdims=True).repeat(source.shape[1], 1)
         source = replace(source, rescale=change_of_units(source, fine, usual)[0])
         whole = Region(*(slice(0, size * placement.scale) for size in small.shape[2:]))
-        guide = torch.stack([placement.laid_out(x, whole) for x in source.read(ALL, placement.in_guide(whole))])
-    if small.shape[1] == fine.shape[1]:  # or else `as_fusion` refuses them
-        small = replace(small, rescale=change_of_units(small, fine, units)[0])
-
-    fusion = as_fusion(replace(fine, mask=None).read(), small.read(), guide, fine.mask, None)
-    marks = [in_memory(source.bad_bands) for source in (fine, small) if source.bad_bands is not None]
-    bad = torch.tensor(np.any(marks, 0), device="cpu").view(-1, 1, 1)
-    return replace(fusion, coarse=fusion.coarse.masked_fill(bad, torch.nan)), fine.batched
+        guides.append(torch.stack([placement.laid_out(x, whole) for x in source.read(ALL, placement.in_guide(whole))]))
+    if small.shape[1] != fine.shape[1]:  # which `Fusion` refuses
+        coarse = small.read()
+    else:
+        marks = [in_memory(source.bad_bands) for source in (fine, small) if source.bad_bands is not None]
+        bad = torch.from_numpy(np.any(marks, 0).reshape(-1, 1, 1))
+        coarse = replace(small, rescale=change_of_units(small, fine, units)[0]).read().masked_fill(bad, torch.nan)
+    return Fusion([replace(fine, mask=None).read(), coarse, *guides], fine.mask, None, block), fine.batched

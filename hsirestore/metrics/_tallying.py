@@ -1,95 +1,161 @@
-"""Gathering a score's sums from two tensors, in chunks, so that memory stays small and the work stays in the cache."""
+"""A score's sums over two tensors: in chunks that fit the cache, each as cheaply as gives float64's answer."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from collections.abc import Iterable, Sequence
+from copy import copy
 
 import torch
 from torch import Tensor
 
-from hsirestore._core.batches import Cubes
-from hsirestore._core.devices import keep_freed_memory
+from hsirestore._core.batches import Cubes, Index
+from hsirestore._core.devices import in_float64, is_readable, widened
 from hsirestore._core.ordering import has_bands_last
-from hsirestore._core.regions import long_spans
-from hsirestore.metrics._measuring import Measure
-from hsirestore.metrics._range import DataRange
-from hsirestore.metrics._score import Score, Sums, Tally
+from hsirestore._core.regions import ALL
+from hsirestore.metrics._range import LEAST, MOST, DataRange, Range, extremes, stated_range
+from hsirestore.metrics._score import Bounds, Measured, Score, Sums, Tally, all_hold, between
 
 _GPU_CHUNK = 2**24  # values; it needs far more than a CPU to stay busy
-_OVERLAPS = 6  # in the side of a chunk, at least, so that little is measured twice
+_LARGE = 2**22  # values; beyond it, a compiled graph would spend most of a CPU's time on fresh memory
+_HAS_LOOP = torch.__version__ >= "2.14"  # it is a prototype, and not known to serve before that
 
 
-def tally_each(
-    scores: Sequence[Score], cubes_for: Callable[[Score], Cubes], data_range: DataRange, measure: Measure
-) -> list[Tally]:
-    """The range is checked once, and a score whose sums are among those of an earlier one takes them."""
-    done: dict[str, Tally] = {}
-    own = data_range
-    for score in scores:
-        if score.within in done:
-            done[score.name] = Tally(done[score.within].sums, data_range, done[score.within].is_ordinary, [])
-        else:
-            sums, _, is_ordinary, notes = tally(score, cubes_for(score), own, measure)
-            done[score.name] = Tally(sums, data_range, is_ordinary, notes)
-        if score.needs_range and score is not scores[-1]:
-            own = DataRange(own.low, own.span, False, own.clamps, own.units)
-    return list(done.values())
+class Tallier:
+    """Gathers sums over two tensors, with no wait for the device.
 
-
-def tally(score: Score, cubes: Cubes, data_range: DataRange, measure: Measure, first_axis: int = 0) -> Tally:
-    """From the sums that `measure` gives for each chunk."""
-    if torch.compiler.is_compiling():
-        from hsirestore.metrics._compiled import compiled_sums  # which would load the compiler
-
-        return Tally(compiled_sums(score, cubes.as_floats(), data_range), data_range, False, [])
-    pieces = round(cubes.target.numel() / (score.chunk if cubes.target.is_cpu else _GPU_CHUNK))
-    for axis in range(first_axis, 4) if pieces > 1 else ():
-        if len(spans := _spans(score, cubes.target, axis, pieces)) > 1:
-            if score.overlap:  # sliding windows make many tensors for each chunk
-                keep_freed_memory()
-            parts = (
-                tally(score, cubes.part(axis, span), data_range.part(axis, span), measure, axis + 1) for span in spans
-            )
-            if axis < 2 or score.keeps_map:
-                return side_by_side(parts, axis, spans, data_range)
-            return merged(score, parts, data_range)
-    cubes = cubes.as_floats()
-    if score.bands_at_once or has_bands_last(cubes.pred) != has_bands_last(cubes.target):
-        cubes = cubes.with_bands_first()
-    sums, is_ordinary = measure(score, cubes, data_range)
-    return Tally(sums, data_range, is_ordinary, [])
-
-
-def side_by_side(parts: Iterable[Tally], axis: int, spans: list[slice], data_range: DataRange) -> Tally:
-    """The tally of these spans of images or bands; or of rows or columns, if its sums are maps.
-
-    Each part is copied into its place and dropped: small tensors left between the large ones would pin their memory.
+    Most chunks are ordinary, and then need neither a mask nor float64. A CPU tries each that way. A GPU either
+    `presumes` it of all, rightly if the `bounds` hold; or takes care, and leaves the target's extremes `unchecked`.
     """
-    sums, is_ordinary, axis = Sums(), True, axis if axis < 2 else axis - 1
-    for span, part in zip(spans, parts, strict=True):
-        is_ordinary &= part.is_ordinary
-        for name, x in part.sums.items():
-            if name not in sums:
-                sums[name] = x.new_empty(*x.shape[:axis], spans[-1].stop, *x.shape[axis + 1 :])
-            sums[name].narrow(axis, span.start, span.stop - span.start).copy_(x)
-    return Tally(sums, data_range, is_ordinary, [])
+
+    def __init__(self, cubes: Cubes, presumes: bool = False) -> None:
+        is_all_valid = cubes.valid is not None and is_readable(cubes.valid) and cubes.valid.all()
+        self.cubes, self.presumes = Cubes(cubes.pred, cubes.target) if is_all_valid else cubes, presumes
+        self.is_ordinary = not torch.compiler.is_compiling()
+        self.bounds: Bounds = []
+        self.unchecked: list[Tensor] = []
+
+    def tallies(self, scores: Sequence[Score], data_range: Range, clamp: bool) -> list[Tally]:
+        """`"band_max"` takes a pass of its own."""
+        is_needed = clamp or any(score.needs_range for score in scores)
+        known = stated_range(data_range, self.cubes.target, is_needed, clamp)
+        if is_needed and isinstance(data_range, str):
+            known = DataRange(0.0, widened(self.sums([_Extremes()], DataRange())[0]["high"]), False, clamp)
+        return [Tally(sums, self.is_ordinary, known, {}) for sums in self.sums(scores, known)]
+
+    def sums(self, scores: Sequence[Score], data_range: DataRange, size: tuple[int, ...] = ()) -> list[Sums]:
+        """With a `size`, only of the windows that start within the first so many rows and columns."""
+        done: dict[str, Sums] = {}
+        for score in scores:
+            cubes = self.cubes.part((..., *(slice(side + score.overlap) for side in size))) if size else self.cubes
+            done[score.name] = done.get(score.within) or self._in_chunks(score, cubes, data_range)
+            if score.needs_range:  # and so has checked it
+                data_range = DataRange(data_range.low, data_range.span, False, data_range.clamps, data_range.units)
+        return list(done.values())
+
+    def _in_chunks(self, score: Score, cubes: Cubes, data_range: DataRange) -> Sums:
+        if torch.compiler.is_compiling():
+            return _compiled(score, cubes.as_floats(), data_range)
+        values = score.chunk if cubes.target.is_cpu else _GPU_CHUNK
+        if len(chunks := cubes.chunks(values, score.bands_at_once, score.side, score.overlap)) == 1:
+            return self._measured(score, cubes.as_floats(), data_range)
+        if is_readable(cubes.target):  # fresh memory for each chunk can cost a CPU as much as the work
+            score = copy(score)
+            score.workspace = cubes.target.new_empty(0, dtype=torch.uint8)
+        parts = ((x, self._measured(score, cubes.part(x).as_floats(), data_range.part(x))) for x in chunks)
+        return assembled(score, parts, cubes.target.shape)
+
+    def _measured(self, score: Score, cubes: Cubes, data_range: DataRange) -> Sums:
+        if score.bands_at_once or has_bands_last(cubes.pred) != has_bands_last(cubes.target):
+            cubes = cubes.with_bands_first()
+        if self.presumes:
+            sums, bounds = _presumed(score, Cubes(cubes.pred.double(), cubes.target.double()), data_range)
+            self.bounds += bounds
+            return sums
+        may_try = is_readable(cubes.target) and not score.needs_float64
+        if may_try and cubes.valid is None:
+            sums, bounds = _presumed(score, cubes, data_range)
+            if all_hold(bounds):
+                return sums
+
+        cubes, self.is_ordinary = cubes.masked(), False
+        if cubes.target.is_cpu:
+            data_range.check(cubes.target.amin().item(), cubes.target.amax().item())
+        else:
+            self.unchecked.append(torch.stack(cubes.target.aminmax()))
+        if may_try and cubes.target.dtype == torch.float32 and cubes.valid is not None and not cubes.valid.all():
+            sums, own_bounds = score.measure(data_range.prepared(cubes, score.is_physical), data_range)
+            if all_hold(own_bounds()):
+                return sums
+        return _precisely(score, cubes, data_range)
 
 
-def merged(score: Score, parts: Iterable[Tally], data_range: DataRange) -> Tally:
-    """The tally of the same bands over several regions."""
+class _Extremes(Score):
+    name = "band_max"
 
-    def both(first: Tally, second: Tally) -> Tally:
-        sums = score.merge({name: torch.stack([x, second.sums[name]]) for name, x in first.sums.items()})
-        return Tally(sums, data_range, first.is_ordinary and second.is_ordinary, [])
-
-    return reduce(both, parts)
+    def measure(self, cubes: Cubes, data_range: DataRange) -> Measured:
+        sums = extremes(cubes)
+        return sums, lambda: between(sums["high"] - sums["low"])
 
 
-def _spans(score: Score, target: Tensor, axis: int, pieces: int) -> list[slice]:
-    """About so many along one axis, or as many as the score allows."""
-    side, overlap = (score.side, score.overlap) if axis > 1 else (1, 0)
-    length, multiple = target.shape[axis], side - overlap
-    if axis == 1:  # to pick single bands out of whole spectra would be to read them all each time
-        multiple = length if has_bands_last(target) and score.bands_at_once == 1 else score.bands_at_once or length
-    step = max(math.ceil((length - overlap) / pieces) // multiple, _OVERLAPS * overlap, 1) * multiple
-    return long_spans(length, step, side, overlap)
+def assembled(score: Score, parts: Iterable[tuple[Index, Sums]], shape: Sequence[int]) -> Sums:
+    """Each part is copied into its place and dropped: small tensors left among large ones would pin their memory."""
+    whole, axes = Sums(), (0, 2, 3) if score.keeps_map else (0, 1) if score.bands_at_once else (0,)
+    for index, sums in parts:
+        place = tuple(index[axis] for axis in axes)
+        whole = whole or {name: x.new_zeros([shape[axis] for axis in axes]) for name, x in sums.items()}
+        if not score.keeps_map and (index[2].start or index[3].start):
+            sums = score.merge({name: x[place] for name, x in whole.items()}, sums)
+        for name, x in sums.items():
+            whole[name][place] = x
+    return whole
+
+
+def _presumed(score: Score, cubes: Cubes, data_range: DataRange) -> tuple[Sums, Bounds]:
+    """The sums of a chunk without a mask, which are right if the bounds hold."""
+    sums, own_bounds = score.measure(data_range.prepared(cubes, score.is_physical), data_range)
+    bounds, span = own_bounds(), data_range.span
+    bounds += between(span, 0) if score.needs_range and isinstance(span, Tensor) else []
+    if data_range.is_assumed and (score.needs_range or data_range.clamps):
+        bounds.append((LEAST, sums.get("low", cubes.target).amin(), sums.get("high", cubes.target).amax(), MOST))
+    return sums, bounds
+
+
+def _precisely(score: Score, cubes: Cubes, data_range: DataRange) -> Sums:
+    """For any values, without a look at them."""
+    pred, target, valid = data_range.prepared(cubes, score.is_physical)
+    if score.needs_float64:
+        pred, target = in_float64(pred), in_float64(target)
+        valid = None if valid is None else valid.to(target.device)
+    elif not (score.compiles_in_float32 and torch.compiler.is_compiling()):
+        pred, target = widened(pred), widened(target)
+    return score.measure(Cubes(pred, target, valid), data_range)[0]
+
+
+def _compiled(score: Score, cubes: Cubes, data_range: DataRange) -> Sums:
+    """All at once, or for a large cube on a CPU, a band or a row at a time in a loop that is compiled once."""
+    from torch.fx.experimental import symbolic_shapes  # which loads much of the compiler
+
+    has_gradient = torch.is_grad_enabled() and (cubes.pred.requires_grad or cubes.target.requires_grad)
+    may_loop = _HAS_LOOP and cubes.target.is_cpu and not (has_gradient or score.keeps_map or score.needs_float64)
+    # torch's loop cannot take a symbolic float, and with symbolic sizes any constant may become one.
+    numbers = [x for x in (cubes.target.numel(), data_range.low, data_range.span) if not isinstance(x, Tensor)]
+    if not (may_loop and all(symbolic_shapes.has_static_value(x) for x in numbers) and cubes.target.numel() > _LARGE):
+        return _precisely(score, cubes.masked(), data_range)
+
+    def measure(number: Tensor, is_masked: bool) -> Sums:
+        index = (ALL, number[None], ALL, ALL) if score.bands_at_once else (ALL, ALL, number[None], ALL)
+        return _precisely(score, cubes.part(index).masked() if is_masked else cubes.part(index), data_range.part(index))
+
+    def loop(is_masked: bool) -> tuple[Tensor, ...]:
+        def step(number: Tensor, *stacks: Tensor) -> tuple[Tensor, ...]:
+            parts = zip(stacks, measure(number, is_masked).values(), strict=True)
+            return number + 1, *[stack.index_copy(0, number[None], part[None]) for stack, part in parts]
+
+        return tuple(torch.while_loop(lambda number, *_: number < count, step, (start, *blanks))[1:])
+
+    start, count = cubes.target.new_zeros((), dtype=torch.int64), cubes.target.shape[1 if score.bands_at_once else 2]
+    like = measure(start, True)  # of which only the names and shapes are used
+    blanks = [x.new_zeros(count, *x.shape) for x in like.values()]
+    if cubes.valid is None:
+        stacks = torch.cond(cubes.target.sum().isnan(), lambda: loop(True), lambda: loop(False), ())
+    else:
+        stacks = loop(True)
+    return {name: x[..., 0].T if score.bands_at_once else x.sum(0) for name, x in zip(like, stacks, strict=True)}

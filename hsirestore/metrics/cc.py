@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hsirestore._core.averaging import Partial, ratio, root
 from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.devices import widened
 from hsirestore.metrics._range import DataRange
-from hsirestore.metrics._score import Measured, Score, Sums, Tally, moderate
-from hsirestore.metrics._scoring import scored
-from hsirestore.metrics._types import ByBand, CubeLike, Result, overloaded
+from hsirestore.metrics._score import Measured, Partial, Score, Sums, Tally, moderate, ratio, root
+from hsirestore.metrics._scoring import ByBand, CubeLike, Result, overloaded, scored
 
+_MEANS = ("pred", "target")
 _SCATTERS = {"pred_scatter": ("pred", "pred"), "target_scatter": ("target", "target"), "joint": ("pred", "target")}
 _LEAST_VARIANCE = 1e-5  # over the squared mean; with less, float32's rounding of that mean would show
 _FLAT = 1e-28  # of a squared mean: a variance below it is that mean's own rounding
@@ -37,7 +36,7 @@ def cc(
 class CC(Score):
     """The sums are each cube's mean, and scatters, which are sums of centred products."""
 
-    name, higher_is_better, chunk = "cc", True, 2**19
+    name, higher_is_better, flaw = "cc", True, "constant in the target"
     counts_every_band: bool = False
 
     def measure(self, cubes: Cubes, data_range: DataRange) -> Measured:
@@ -51,13 +50,13 @@ class CC(Score):
             torch.cat([sums[f"{name}_scatter"] - _LEAST_VARIANCE * count * sums[name].square() for name in centred])
         )
 
-    def merge(self, parts: Sums) -> Sums:
+    def merge(self, first: Sums, second: Sums) -> Sums:
         """By Chan's rule."""
-        counts = parts["count"]
-        sums = {name: (parts[name] * counts).sum(0) / counts.sum(0).clamp(min=1) for name in ("pred", "target")}
-        for name, (first, second) in _SCATTERS.items():
-            sums[name] = (parts[name] + counts * (parts[first] - sums[first]) * (parts[second] - sums[second])).sum(0)
-        return sums | {"count": counts.sum(0)}
+        sums = super().merge(first, second)
+        share = widened(second["count"]) / sums["count"].clamp(min=1)
+        for name, (x, y) in _SCATTERS.items():
+            sums[name] += first["count"] * share * (second[x] - first[x]) * (second[y] - first[y])
+        return sums | {name: first[name].lerp(second[name], share) for name in _MEANS}
 
     def by_band(self, tally: Tally) -> Partial:
         sums = tally.sums
@@ -65,10 +64,10 @@ class CC(Score):
         if tally.is_ordinary:
             return Partial((sums["joint"] / spread).clamp(-1, 1))
         pred_is_flat, target_is_flat = (
-            sums[f"{name}_scatter"] <= _FLAT * sums["count"] * sums[name].square() for name in ("pred", "target")
+            sums[f"{name}_scatter"] <= _FLAT * sums["count"] * sums[name].square() for name in _MEANS
         )
         value = ratio(sums["joint"], spread, pred_is_flat | target_is_flat, torch.nan if self.counts_every_band else 0)
-        return self.leave_out(tally, value.clamp(-1, 1), target_is_flat, "constant in the target", sums["pred_scatter"])
+        return self.leave_out(tally, value.clamp(-1, 1), target_is_flat, sums["pred_scatter"])
 
 
 def _centred(x: Tensor, valid: Tensor | None, count: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,8 +8,8 @@ from torch import Tensor
 from hsirestore._core.batches import Mask
 from hsirestore._core.checks import check_choice
 from hsirestore._core.layout import Array
-from hsirestore.metrics._scoring import scored
-from hsirestore.metrics._types import Arguments, ByImage, CubeLike, Overloaded, Range
+from hsirestore.metrics._range import Range
+from hsirestore.metrics._scoring import Arguments, ByImage, CubeLike, Overloaded, scored
 from hsirestore.metrics.protocols import ProtocolName, protocol_named, scores_named
 from hsirestore.metrics.record import USUAL, Scores, ScoresInRadians
 from hsirestore.metrics.ssim import Window
@@ -38,24 +38,17 @@ def evaluate(
     reduction: ByImage = "mean",
     progress: bool = False,
 ) -> Scores[Any]:
-    """Several scores at once, for which a file is read only once.
+    """Several scores at once, for which a file is read only once. The other arguments are those of every score.
 
     Args:
-        pred: The result.
-        target: Its reference.
         scale: The enlargement, or 1 for denoising. Without it ERGAS is `None`, as a guess would be off by that factor.
         scores: By default `"psnr"`, `"ssim"`, `"sam"`, `"ergas"`, `"cc"` and `"rmse"`. There are also `"mrae"`,
             `"uiqi"` and `"q2n"`. An image smaller than its window has an SSIM or a UIQI of NaN.
-        data_range: The span of possible values, which is 1 by default; `"band_max"`; or a pair such as `(-1, 1)`, from
-            which both cubes are mapped to [0, 1]. RMSE stays in the cubes' own units.
-        clamp: First clamp the prediction to that range, as many scripts do.
+        clamp: First clamp the prediction to the `data_range`, as many scripts do.
         pooled: For PSNR, take one MSE over all the bands of an image.
         ssim_window: `"gaussian"` by default, or `"uniform"`.
         protocol: Give the numbers that the scripts of `"sspsr"` or `"qrnn3d"` print, quirks included. The first takes
             a `scale` of 4 unless it is told one, and the second gives SAM in radians.
-        mask: True where valid, per pixel or per value.
-        band_axis: Where an array has its bands.
-        reduction: `"mean"` over the images of a batch, or one score for each `"image"`.
         progress: Show a bar if the work on arrays or files takes long.
 
     Examples:

@@ -11,15 +11,11 @@ from hsirestore._core.checks import ArgumentError, check_choice, check_number
 from hsirestore.metrics._range import DataRange
 from hsirestore.metrics._score import Measured, Score
 from hsirestore.metrics.cc import CC
-from hsirestore.metrics.ergas import ERGAS
-from hsirestore.metrics.mrae import MRAE
-from hsirestore.metrics.psnr import PSNR
+from hsirestore.metrics.errors import ERGAS, MRAE, PSNR, RMSE
 from hsirestore.metrics.q2n import Q2n
 from hsirestore.metrics.record import NAMES, USUAL
-from hsirestore.metrics.rmse import RMSE
 from hsirestore.metrics.sam import SAM
-from hsirestore.metrics.ssim import SSIM, TAPS
-from hsirestore.metrics.uiqi import UIQI
+from hsirestore.metrics.ssim import SSIM, TAPS, UIQI
 
 ProtocolName: TypeAlias = Literal["sspsr", "qrnn3d"]
 _QRNN3D_EPSILON = 1e-8
@@ -77,9 +73,7 @@ def scores_named(
     scale = rules.scale if scale is None else check_number("scale", scale, 1)
     if names is None:
         names = [name for name in USUAL if name != "ergas" or scale is not None]
-    names = list(
-        dict.fromkeys(check_choice("scores", x, NAMES) for x in ([names] if isinstance(names, str) else names))
-    )
+    names = [check_choice("scores", name, NAMES) for name in ([names] if isinstance(names, str) else names)]
     if not names:
         raise ValueError("scores must name at least one score")
     if "ergas" in names and scale is None:
@@ -95,4 +89,4 @@ def scores_named(
         "uiqi": UIQI(),
         "q2n": Q2n(),
     }
-    return [scores[name] for name in names]
+    return [scores[name] for name in dict.fromkeys(names)]

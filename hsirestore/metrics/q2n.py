@@ -4,16 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsirestore._core.averaging import Partial, ratio, root
 from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.checks import check_integer
 from hsirestore._core.layout import check_band_count
 from hsirestore._core.resample import mirrored
 from hsirestore.metrics._range import DataRange
-from hsirestore.metrics._score import Measured, Score, Tally
-from hsirestore.metrics._scoring import scored
-from hsirestore.metrics._types import ByImage, CubeLike, Result, overloaded
-from hsirestore.metrics.uiqi import FLAT
+from hsirestore.metrics._score import Measured, Partial, Score, Tally, ratio, root
+from hsirestore.metrics._scoring import ByImage, CubeLike, Result, overloaded, scored
+from hsirestore.metrics.ssim import FLAT
 
 
 @overloaded
@@ -41,7 +39,7 @@ def q2n(
 
 class Q2n(Score):
     name, higher_is_better, reductions = "q2n", True, ("mean", "image")
-    needs_float64, bands_at_once, chunk = True, None, 2**19
+    needs_float64, bands_at_once = True, None
 
     def __init__(self, block: int = 32) -> None:
         self.side = check_integer("block", block, 2, 1024)

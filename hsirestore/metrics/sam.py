@@ -7,13 +7,11 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from hsirestore._core.averaging import Partial, root
 from hsirestore._core.batches import Cubes, Mask
 from hsirestore._core.devices import widened
-from hsirestore.metrics._range import DataRange
-from hsirestore.metrics._score import Bounds, Measured, Score, Sums, Tally, moderate
-from hsirestore.metrics._scoring import scored
-from hsirestore.metrics._types import CubeLike, Range, Result, overloaded
+from hsirestore.metrics._range import DataRange, Range
+from hsirestore.metrics._score import Bounds, Measured, Partial, Score, Sums, Tally, average, moderate, root
+from hsirestore.metrics._scoring import CubeLike, Result, overloaded, scored
 
 
 class Triangle(NamedTuple):
@@ -57,8 +55,7 @@ def sam(
 ) -> Result:
     """Spectral angle: `arccos(⟨p, t⟩ / (‖p‖ ‖t‖))` across each pixel's valid bands, then the mean over pixels.
 
-    A zero target spectrum is left out, and a zero prediction counts as 90°. A `data_range` matters only if it is a
-    pair, such as `(-1, 1)`, from which both cubes are then mapped to [0, 1].
+    A zero target spectrum is left out, and a zero prediction counts as 90°.
 
     >>> sam(torch.tensor([1.0, 0.0]).view(2, 1, 1), torch.ones(2, 1, 1))
     tensor(45.)
@@ -69,7 +66,7 @@ def sam(
 @dataclass
 class SAM(Score):
     name, higher_is_better, loss, reductions = "sam", False, "SAMLoss", ("mean", "image", "pixel")
-    is_physical, bands_at_once, chunk = True, None, 2**19
+    is_physical, bands_at_once = True, None
     degrees: bool = True
     keeps_map: bool = False
 
@@ -90,5 +87,4 @@ class SAM(Score):
         return {"total": angle.sum((1, 2)), "pixels": defined.sum((1, 2))}
 
     def by_image(self, tally: Tally) -> Partial:
-        total, pixels = tally.sums["total"], tally.sums["pixels"]
-        return Partial(total / pixels) if tally.is_ordinary else Partial(total / pixels.clamp(min=1), pixels > 0)
+        return average(tally.sums["total"], tally.sums["pixels"], tally.is_ordinary)

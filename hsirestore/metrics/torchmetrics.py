@@ -3,22 +3,20 @@
 import hashlib
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from hsirestore._core.averaging import Partial
 from hsirestore._core.batches import as_cubes
 from hsirestore._core.checks import needs_extra
 from hsirestore._core.devices import is_readable, moved
 from hsirestore.metrics._detached import detached
-from hsirestore.metrics._measuring import measured
-from hsirestore.metrics._range import DataRange
-from hsirestore.metrics._scoring import report, tallied
-from hsirestore.metrics._types import Range
+from hsirestore.metrics._range import DataRange, Range
+from hsirestore.metrics._scoring import report
+from hsirestore.metrics._tallying import Tallier
+from hsirestore.metrics.errors import PSNR
 from hsirestore.metrics.protocols import ProtocolName, scores_named
 from hsirestore.metrics.record import ScoreWarning
 from hsirestore.metrics.ssim import Window
@@ -44,9 +42,9 @@ class _MeanScores(Metric):
 
     def __init__(
         self,
-        names: str | Iterable[str] | None,
         *,
         scale: float | None = None,
+        scores: str | Iterable[str] | None = None,
         data_range: Range = None,
         clamp: bool = False,
         pooled: bool = False,
@@ -55,50 +53,48 @@ class _MeanScores(Metric):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        scores = scores_named(names, scale, ssim_window, pooled, protocol)
-        self.scores, self.data_range, self.clamp = scores, data_range, clamp
-        options = repr(([score.name for score in scores], scale, data_range, clamp, pooled, ssim_window, protocol))
-        directions = {score.higher_is_better for score in scores}
+        self.scores = scores_named(scores, scale, ssim_window, pooled, protocol)
+        self.data_range, self.clamp, names = data_range, clamp, [score.name for score in self.scores]
+        options = repr((names, scale, data_range, clamp, pooled, ssim_window, protocol))
+        directions = {score.higher_is_better for score in self.scores}
         vars(self)["higher_is_better"] = directions.pop() if len(directions) == 1 else None  # `Metric` has no setter
         # A `MetricCollection` merges metrics whose states are equal after one update, and some releases look no
         # further than the first. So that one tells the options apart.
         self.add_state("fingerprint", torch.tensor(list(hashlib.sha256(options.encode()).digest())), "max")
         # Over many updates float32 would lose digits, but it is all that Apple's GPUs have.
         dtype = torch.float32 if torch.backends.mps.is_available() else torch.float64
-        self.add_state("totals", torch.zeros(len(scores), dtype=dtype), "sum")
-        self.add_state("counts", torch.zeros(len(scores), dtype=torch.int64), "sum")
+        self.add_state("totals", torch.zeros(len(names), dtype=dtype), "sum")
+        self.add_state("counts", torch.zeros(len(names), dtype=torch.int64), "sum")
         self.add_state("constant", torch.zeros(2, _BINS, dtype=dtype), "sum")
         self.add_state("reach", torch.zeros(2, dtype=dtype), "max")
-        self.add_state("warned", torch.zeros(len(scores), dtype=torch.int64), "sum")
+        self.add_state("warned", torch.zeros(len(names), dtype=torch.int64), "sum")
 
     @torch.no_grad()
     def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
         """Count a cube or a batch. On a GPU this causes no synchronisation: `compute` makes its checks."""
-        unchecked: list[Tensor] = []
-        measure = partial(measured, unchecked)
-        tallies = tallied(self.scores, as_cubes(preds, target, mask), self.data_range, self.clamp, measure)
+        tallier = Tallier(as_cubes(preds, target, mask))
+        tallies = tallier.tallies(self.scores, self.data_range, self.clamp)
         for number, (score, tally) in enumerate(zip(self.scores, tallies, strict=True)):
-            value, defined, easy = score.of_images(tally)
-            counted = Partial(value, defined).counted()
-            if easy is not None:
-                easy = easy & counted & ~value.isnan()
+            images = score.of_images(tally)
+            value, counted = images.value, images.counted()
+            if isinstance(score, PSNR) and (easy := score.easy(tally)) is not None:
+                easy = easy.all(1) & counted & ~value.isnan()
                 self._set_aside(self._here(value), self._here(easy) > 0)
                 counted = counted & ~easy
             self.totals[number] += self._here(value.where(counted, 0).sum())
             self.counts[number] += counted.sum().to(self.counts.device)
             if tally.notes and not is_readable(target):
-                self.warned[number] += torch.cat([note.chosen for note in tally.notes]).any().to(self.warned.device)
-        if unchecked:
-            least, most = self._here(torch.stack(unchecked)).aminmax()
+                self.warned[number] += torch.cat([*tally.notes.values()]).any().to(self.warned.device)
+        if tallier.unchecked:
+            least, most = self._here(torch.stack(tallier.unchecked)).aminmax()
             self.reach = self.reach.maximum(torch.stack([-least, most]))
         if is_readable(target):
-            report([note for tally in tallies for note in tally.notes], [], DataRange(), stacklevel=5)
+            report([tally.notes for tally in tallies], [], DataRange(), stacklevel=5)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Count a cube or a batch, and give its own scores, which have no gradient even in a compiled step."""
-        return (torch.compiler.disable(self._marked) if torch.compiler.is_compiling() else self._marked)(
-            *args, **kwargs
-        )
+        marked = torch.compiler.disable(self._marked) if torch.compiler.is_compiling() else self._marked
+        return marked(*args, **kwargs)
 
     def _marked(self, *args: Any, **kwargs: Any) -> Any:
         found, cubes = super().forward(*args, **kwargs), [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
@@ -144,7 +140,7 @@ class RestorationScore(_MeanScores):
     """
 
     def __init__(self, name: str, **options: Any) -> None:
-        super().__init__([name], **options)
+        super().__init__(scores=[name], **options)
 
     def compute(self) -> Tensor:
         """The mean score so far."""
@@ -164,21 +160,6 @@ class RestorationScores(_MeanScores):
     >>> round(metric.compute()["psnr"].item(), 3)
     20.0
     """
-
-    def __init__(
-        self,
-        *,
-        scale: float | None = None,
-        scores: str | Iterable[str] | None = None,
-        data_range: Range = None,
-        clamp: bool = False,
-        pooled: bool = False,
-        ssim_window: Window | None = None,
-        protocol: ProtocolName | None = None,
-        **kwargs: Any,
-    ) -> None:
-        kwargs |= {"data_range": data_range, "clamp": clamp, "pooled": pooled, "ssim_window": ssim_window}
-        super().__init__(scores, scale=scale, protocol=protocol, **kwargs)
 
     @property
     def metric(self) -> SimpleNamespace:

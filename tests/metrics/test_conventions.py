@@ -84,6 +84,12 @@ def test_nan_in_the_prediction_spoils_every_score(level):
     assert all(math.isnan(score) for score in metrics.evaluate(pred, target, scale=1).to_dict().values())
 
 
+def test_a_psnr_that_a_nan_spoils_is_not_called_infinite():
+    pred, target = pair(2, 3, 12, 12)
+    pred[1], target[1], pred[0, 0, 0, 0] = 0, 0, torch.nan
+    assert metrics.psnr(pred, target).isnan()
+
+
 def test_infinity_is_refused_in_the_target_and_is_no_good_score_in_the_prediction():
     pred, target = pair(3, 12, 12)
     pred[0, 5, 5] = torch.inf

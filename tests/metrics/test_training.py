@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from hsirestore import losses, metrics
-from hsirestore.metrics import _compiled
+from hsirestore.metrics import _tallying
 from hsirestore.metrics.record import NAMES
 from hsirestore.metrics.torchmetrics import RestorationScores
 from tests.helpers import pair
@@ -93,6 +93,11 @@ def test_logging_works_and_keeps_no_cube_alive():
         assert (type(copied), copied) == (torch.Tensor, expected)
 
 
+def test_a_deep_copy_keeps_scores_apart(step):
+    scores = metrics.evaluate(*step[:2], scale=1)
+    assert copy.deepcopy(scores).to_dict() == scores.to_dict()
+
+
 def test_without_gradients_a_score_is_a_plain_tensor(step):
     with torch.no_grad():
         assert type(metrics.sam(*step[:2])) is torch.Tensor
@@ -140,7 +145,7 @@ def test_a_compiled_score_keeps_every_rule_and_has_its_gradient(name):
 )
 @pytest.mark.parametrize("large", [False, True])
 def test_compiled_evaluate(options, large, monkeypatch):
-    monkeypatch.setattr(_compiled, "_LARGE", 1 if large else 2**22)
+    monkeypatch.setattr(_tallying, "_LARGE", 1 if large else 2**22)
     evaluate = compiled(partial(metrics.evaluate, **options))
     for pred, target in (awkward(2, 3, 14, 14), pair(2, 3, 14, 14)):
         found, expected = evaluate(pred, target), metrics.evaluate(pred, target, **options)
@@ -148,14 +153,14 @@ def test_compiled_evaluate(options, large, monkeypatch):
 
 
 def test_the_compiled_loop_leaves_a_zero_target_out_of_mrae(monkeypatch):
-    monkeypatch.setattr(_compiled, "_LARGE", 1)
+    monkeypatch.setattr(_tallying, "_LARGE", 1)
     pred, target = torch.tensor([[[1.1, 3.0, 9.0]]] * 2), torch.tensor([[[1.0, 2.0, 0.0]]] * 2)
     assert compiled(metrics.mrae)(pred, target).item() == pytest.approx(0.3)
 
 
 @pytest.mark.parametrize("large", [False, True])
 def test_compiled_scores_take_other_sizes_and_extreme_values(large, monkeypatch):
-    monkeypatch.setattr(_compiled, "_LARGE", 1 if large else 2**22)
+    monkeypatch.setattr(_tallying, "_LARGE", 1 if large else 2**22)
     evaluate = compiled(metrics.evaluate, backend="eager")
     for shape, size in (((2, 3, 14, 15), 1e-30), ((3, 4, 16, 13), 1e30)):
         pred, target = (x * size for x in pair(*shape))
