@@ -517,7 +517,7 @@ class TestPlantedFaults:
             test_a_function_gives_the_cpus_result(device, "sam_loss")
 
     def test_float64_on_mps(self, device, monkeypatch):
-        monkeypatch.setattr(sys.modules["hsirestore.metrics.rmse"], "widened", lambda x: x.double())
+        monkeypatch.setattr(sys.modules["hsirestore.metrics.errors"], "widened", lambda x: x.double())
         with pytest.raises(TypeError, match="float64") if device.kind == "mps" else nullcontext():
             test_a_function_gives_the_cpus_result(device, "psnr")
 
