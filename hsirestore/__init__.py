@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from hsirestore.noise import NoiseModel, estimate_noise
     from hsirestore.restore import denoise, estimate_psf, filled_mask, inpaint, sharpen, tiled, upscale
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Comparison",
     "NoiseModel",
