@@ -31,7 +31,9 @@ nav:
       - model-cards.md
       - benchmarks.md
       - contributing.md
-exclude_docs: "*.dot"
+exclude_docs: |
+  *.dot
+  *.py
 validation:
   anchors: warn
 plugins:
@@ -43,3 +45,4 @@ plugins:
             heading_level: 2
             show_root_heading: true
             show_source: false
+            extensions: [docs/examples_as_code.py]
