@@ -18,6 +18,7 @@ import hsirestore
 from benchmarks.measuring import heading, megabytes, row
 
 ROUNDS = 3
+SAMPLE = Path(__file__).parents[1] / "hsirestore/io/indian_pines.npz"  # this checkout's, for both
 WORKS = {
     "denoise": "`denoise`, 100×768×768 with white noise",
     "upscale": "`upscale` by 2, 100×192×192",
@@ -28,7 +29,7 @@ WORKS = {
 
 def prepared(work: str, side: int, device: str = "cpu") -> tuple[Callable[[], Tensor], Tensor]:
     """The call, and its right answer, on the sample scene mirrored over and over."""
-    tile = hsirestore.io.sample().values()[:100]
+    tile = np.load(SAMPLE)["cube"][:100].astype("f4")
     tile = (tile - tile.min((1, 2), keepdims=True)) / np.ptp(tile, (1, 2), keepdims=True)
     clean = torch.from_numpy(np.pad(tile, ((0, 0), (0, side - 96), (0, side - 96)), "symmetric"))
     clean = clean.to(device)

@@ -14,7 +14,7 @@ from spandrel.architectures.HAT.__arch.HAT import HAT, OCAB
 from torch import Tensor, nn
 from torchmetrics.functional import image as peer
 
-from benchmarks.measuring import heading, milliseconds, race, row, seconds, speed_up
+from benchmarks.measuring import heading, race, row
 from hsirestore import losses, metrics, models
 
 SHAPES = [(1, 31, 32, 32), (16, 31, 64, 64), (1, 102, 224, 224)]
@@ -81,17 +81,17 @@ def saved_cubes(loss: Function, pred: Tensor, target: Tensor) -> float:
 class PeerBlock(nn.Module):
     """spandrel's OCAB on images. Its tokens are a view of a channels-last image, so no copy counts against it."""
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int, window: int) -> None:
         super().__init__()
-        self.block = OCAB(dim, (64, 64), window_size=16, overlap_ratio=0.5, num_heads=6, mlp_ratio=4)
-        self.register_buffer("index", HAT.calculate_rpi_oca(SimpleNamespace(window_size=16, overlap_ratio=0.5)))
+        self.block = OCAB(dim, (64, 64), window_size=window, overlap_ratio=0.5, num_heads=6, mlp_ratio=4)
+        self.register_buffer("index", HAT.calculate_rpi_oca(SimpleNamespace(window_size=window, overlap_ratio=0.5)))
 
     def forward(self, x: Tensor) -> Tensor:
         tokens = self.block(x.permute(0, 2, 3, 1).flatten(1, 2), x.shape[2:], self.index)
         return tokens.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
 
 
-def training_steps(shape: tuple[int, ...], device: str) -> list[Callable[[], float]]:
+def training_steps(shape: tuple[int, ...], window: int, device: str) -> list[Callable[[], float]]:
     """The README's step, with our block, loss and score, and with those of the peers."""
     noisy, clean = pair(shape, device)
 
@@ -108,8 +108,8 @@ def training_steps(shape: tuple[int, ...], device: str) -> list[Callable[[], flo
 
         return step
 
-    ours = models.SpatialAttentionBlock(48, heads=6, window=16), losses.SSIMLoss(), metrics.sam
-    return [step_with(*ours), step_with(PeerBlock(48), LOSSES[2][2], peer.spectral_angle_mapper)]
+    ours = models.SpatialAttentionBlock(48, heads=6, window=window), losses.SSIMLoss(), metrics.sam
+    return [step_with(*ours), step_with(PeerBlock(48, window), LOSSES[2][2], peer.spectral_angle_mapper)]
 
 
 def main() -> None:
@@ -122,10 +122,10 @@ def main() -> None:
     pairs, sizes = [pair(shape, args.device) for shape in SHAPES], ["×".join(map(str, shape)) for shape in SHAPES]
 
     if "step" in args.only:
-        heading("A training step", "Ours, ms", "The peers', ms", "Speed-up")
-        for shape in STEP_SHAPES:
-            ours, theirs = seconds(*training_steps(shape, args.device), device=args.device, rounds=9)
-            row("×".join(map(str, shape)), milliseconds(ours), milliseconds(theirs), speed_up(ours, theirs))
+        heading("A training step", *("×".join(map(str, shape)) for shape in STEP_SHAPES))
+        for window in (8, 16):
+            steps = (training_steps(shape, window, args.device) for shape in STEP_SHAPES)
+            row(f"`window={window}`", *(race(*both, args.device) for both in steps))
     if "scores" in args.only:
         heading("Beside torchmetrics", *sizes)
         for name, (ours, theirs) in SCORES.items():

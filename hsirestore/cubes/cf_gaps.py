@@ -45,11 +45,15 @@ class Gaps(NamedTuple):
         others = [mark for mark in (*marks, UNWRITTEN_FLOAT) if can_hold(dtype, mark) and mark != nodata]
         return Gaps(dtype, nodata, others, low, high)
 
+    @property
+    def has_range(self) -> bool:
+        return (self.low, self.high) != (-math.inf, math.inf)
+
     def marked(self, stored: Array) -> Array:
         """With `nodata` in every gap, or NaN if there is none. It is a copy only if something changes."""
         values = stored if stored.dtype.kind == self.dtype.kind else stored.astype(self.dtype)
         found = [values == self.dtype.type(mark) for mark in self.others]
-        if (self.low, self.high) != (-math.inf, math.inf):
+        if self.has_range:
             found.append((values < self.low) | (values > self.high))
         for is_gap in filter(np.any, found):
             values = values.copy()

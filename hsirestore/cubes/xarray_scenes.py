@@ -145,7 +145,7 @@ def marked(array: DataArray) -> tuple[Any, float | None]:
 
 def _without_a_stale_range(gaps: Gaps, array: DataArray) -> Gaps:
     """xarray keeps a valid range through unpacking and arithmetic, after which it is in other units."""
-    if (gaps.low, gaps.high) == (-np.inf, np.inf):
+    if not gaps.has_range:
         return gaps
     some = np.asarray(array.data[tuple(slice(None, None, size // 16 + 1) for size in array.shape)])
     some = some[(some == some) & (some != gaps.nodata) & (some != 0)]

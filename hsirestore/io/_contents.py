@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from hsirestore.cubes import cf
-from hsirestore.cubes.cf_gaps import Gaps
+from hsirestore.cubes.cf_gaps import UNWRITTEN_FLOAT, Gaps
 from hsirestore.cubes.on_disk import OnDisk
 from hsirestore.cubes.scene import Scene
 from hsirestore.cubes.tags import as_text
@@ -37,8 +37,13 @@ class Contents(NamedTuple):
         is_ours = name == "cube" and as_text(self.attrs.get("Conventions")) == "CF-1.8" and data.unwritten == 0
         gaps = Gaps.of(attrs, data.dtype, self.is_netcdf and not is_ours)
 
+        others = set(gaps.others) - (set() if self.is_netcdf else {UNWRITTEN_FLOAT})
+        is_plain = not others and not gaps.has_range and gaps.dtype.kind == data.dtype.kind
+
         def values(number: int) -> OnDisk:
-            stored = as_cube(data, axes, self.file_bytes, number)
+            stored: OnDisk = as_cube(data, axes, self.file_bytes, number)
+            if is_plain:
+                return stored
             return OnDisk(stored.shape, gaps.dtype, lambda box: gaps.marked(stored.read(box)), block=stored.block)
 
         first, (band, *sides) = values(0), (dims[axis] for axis in axes)
