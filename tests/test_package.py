@@ -43,6 +43,7 @@ def test_an_unknown_name_is_an_attribute_error():
 
 SIDE_EFFECTS = """
 import copyreg, multiprocessing.reduction, os, sys, warnings, torch
+import sympy  # which adds a warning filter, and which torch 2.6 loads on first use
 def state():
     picklers = multiprocessing.reduction.ForkingPickler._extra_reducers
     tables = picklers, copyreg.dispatch_table, os.environ

@@ -83,8 +83,8 @@ def interpolated(x: Tensor, lost: Tensor, known: Tensor) -> Tensor:
     number = near.flatten().cumsum(0).view_as(near) - 1
     down, across = near[:-1] & near[1:], near[:, :-1] & near[:, 1:]
     first, second = (torch.cat([number[end][down], number[:, end][across]]).numpy() for end in np.s_[:-1, 1:])
-    links = scipy.sparse.csr_array((np.ones(len(first), "f4"), (first, second)), (int(near.sum()),) * 2)
-    laplacian = scipy.sparse.csr_array(scipy.sparse.csgraph.laplacian(scipy.sparse.csr_matrix(links + links.T)))
+    links = scipy.sparse.csr_matrix((np.ones(len(first), "f4"), (first, second)), (int(near.sum()),) * 2)
+    laplacian = scipy.sparse.csr_array(scipy.sparse.csgraph.laplacian(links + links.T))  # 1.10 takes no array
     free = lost[near].numpy()
     rows = laplacian[free] @ laplacian + _TENSION * laplacian[free]
     among, values = rows[:, free], x[:, near.to(x.device)].T.cpu().masked_fill(lost[near][:, None], 0)

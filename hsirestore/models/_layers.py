@@ -152,4 +152,5 @@ def per_band(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """Apply a 2-D module to each band of an `(N, dim, bands, H, W)` tensor."""
     images, _, bands = x.shape[:3]
     mapped = channels_last(module(channels_last(x.transpose(1, 2).flatten(0, 1))))
-    return torch.unflatten(mapped, 0, (images, bands)).transpose(1, 2)
+    by_image: Tensor = mapped.unflatten(0, (images, bands))  # `torch.unflatten` takes no fx proxies in torch 2.6
+    return by_image.transpose(1, 2)

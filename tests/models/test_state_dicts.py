@@ -46,8 +46,9 @@ def assert_gives_the_old_outputs(network):
 
 @pytest.mark.parametrize("on_meta", [False, True])
 def test_weights_of_0_2_0_give_their_outputs_and_again_once_saved_anew(on_meta):
+    weights = old_weights()
     with torch.device("meta" if on_meta else "cpu"):
-        first, second, weights = users_network(), users_network(), old_weights()
+        first, second = users_network(), users_network()
     first.load_state_dict(weights, assign=on_meta)
     second.load_state_dict(through_safetensors(first), assign=on_meta)
     assert_gives_the_old_outputs(first)

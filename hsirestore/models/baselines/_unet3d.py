@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from itertools import pairwise
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -50,4 +49,5 @@ class _Doubling(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         doubled = F.interpolate(x.flatten(1, 2), scale_factor=2.0, mode="bilinear", align_corners=True)
-        return torch.unflatten(doubled, 1, (x.shape[1], x.shape[2]))
+        by_band: Tensor = doubled.unflatten(1, (x.shape[1], x.shape[2]))
+        return by_band
