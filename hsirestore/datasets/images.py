@@ -35,7 +35,7 @@ class Image:
     def __init__(self, entry: Entry, source: Source, scaling: Scaling) -> None:
         self.entry, self.name, self.label, self.scaling = entry, entry.name, entry.label, scaling
         _, bands, self.height, self.width = source.shape
-        self.is_good = np.ones(bands, bool) if source.bad_bands is None else ~lazy.in_memory(source.bad_bands)
+        self.is_good = np.ones(bands, bool) if source.bad_bands is None else ~source.bad_bands
         self.keep_only(self.is_good)
         self.units, self.may_have_gaps = physical_units(source.describe()), True
         self.scaled_like: Image | None = None

@@ -17,7 +17,6 @@ from hsirestore._core.method import Pass, Window
 from hsirestore._core.regions import ALL, Region, long_spans, spans
 from hsirestore.cubes.guides import as_guide
 from hsirestore.cubes.kinds import as_source
-from hsirestore.cubes.lazy import in_memory
 from hsirestore.cubes.pairs import as_pair, change_of_units
 from hsirestore.cubes.scene import physical_units
 from hsirestore.metrics._range import DataRange, Range
@@ -116,7 +115,7 @@ def read_fusion(cubes: Sequence[Any], mask: Mask, band_axis: int | None, block: 
     if small.shape[1] != fine.shape[1]:  # which `Fusion` refuses
         coarse = small.read()
     else:
-        marks = [in_memory(source.bad_bands) for source in (fine, small) if source.bad_bands is not None]
+        marks = [source.bad_bands for source in (fine, small) if source.bad_bands is not None]
         bad = torch.from_numpy(np.any(marks, 0).reshape(-1, 1, 1))
         coarse = replace(small, rescale=change_of_units(small, fine, units)[0]).read().masked_fill(bad, torch.nan)
     return Fusion([replace(fine, mask=None).read(), coarse, *guides], fine.mask, None, block), fine.batched
